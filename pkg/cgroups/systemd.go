@@ -21,9 +21,12 @@ const (
 	systemdTimeout = 10 * time.Second
 )
 
-// systemd queues the values that were written behind systemd's back. It rewrites
-// a unit's cgroup from its own properties at every reload, so it must be told;
-// it can take seconds to answer, so no writer waits for that.
+// systemd queues the values that were written to slices behind systemd's back. It
+// rewrites a unit's cgroup from its own properties at every reload, so it must be
+// told; it can take seconds to answer, so no writer waits for that.
+//
+// It is never told of a scope. Setting any property applies all of them again, which
+// resets a container's memory.oom.group and takes away the devices that a hook gave it.
 type systemd struct {
 	wake chan struct{}
 
@@ -38,7 +41,7 @@ func newSystemd() *systemd {
 }
 
 func (s *systemd) remember(dir, property string, value any) {
-	if s == nil || !strings.HasSuffix(dir, ".slice") && !strings.HasSuffix(dir, ".scope") {
+	if s == nil || !strings.HasSuffix(dir, ".slice") {
 		return
 	}
 	s.mu.Lock()
@@ -79,32 +82,46 @@ func (t *Tree) Written() <-chan struct{} {
 	return t.systemd.wake
 }
 
-// TellSystemd makes systemd remember what was written to its units' cgroups.
-// What it could not deliver stays queued.
+// TellSystemd makes systemd remember what was written to its slices' cgroups.
+// What it could not deliver, or what systemd refused, stays queued.
 func (t *Tree) TellSystemd(ctx context.Context) error {
 	if t.systemd == nil {
 		return nil
 	}
 	return withSystemd(ctx, func(ctx context.Context, conn *dbus.Conn) error {
-		var refused error
-		for key, value, ok := t.systemd.next(); ok; key, value, ok = t.systemd.next() {
-			if !exists(key.dir, ".") {
-				continue // systemd would keep a drop-in for a slice that is gone
-			}
-			unit := path.Base(key.dir)
-			err := conn.SetUnitPropertiesContext(ctx, unit, true, dbus.Property{Name: key.name, Value: godbus.MakeVariant(value)})
-			var answer godbus.Error
-			switch {
-			case err == nil || !exists(key.dir, "."):
-			case errors.As(err, &answer):
-				refused = fmt.Errorf("setting %s of %s: %w", key.name, unit, err)
-			default:
-				t.systemd.putBack(key, value)
-				return err
-			}
-		}
-		return refused
+		return t.systemd.deliver(func(unit string, property dbus.Property) error {
+			return conn.SetUnitPropertiesContext(ctx, unit, true, property)
+		})
 	})
+}
+
+func (s *systemd) deliver(set func(unit string, property dbus.Property) error) (err error) {
+	failed := map[unitProperty]any{}
+	for key, value, ok := s.next(); ok; key, value, ok = s.next() {
+		delete(failed, key)
+		if !exists(key.dir, ".") {
+			continue // systemd would keep a drop-in for a slice that is gone
+		}
+		unit := path.Base(key.dir)
+		failure := set(unit, dbus.Property{Name: key.name, Value: godbus.MakeVariant(value)})
+		if failure == nil || !exists(key.dir, ".") {
+			continue
+		}
+		failed[key], err = value, fmt.Errorf("setting %s of %s: %w", key.name, unit, failure)
+		if _, answered := errors.AsType[godbus.Error](failure); !answered {
+			break
+		}
+	}
+	for key, value := range failed {
+		s.putBack(key, value)
+	}
+	return err
+}
+
+// SystemdRestoresCPUs reports whether somebody has set AllowedCPUs on a group's scope
+// since it was made, so that a reload brings that value back.
+func (t *Tree) SystemdRestoresCPUs(group string) bool {
+	return t.systemd != nil && exists(systemdDir+"/transient", path.Base(group)+".d/50-AllowedCPUs.conf")
 }
 
 // stopSlice makes systemd forget a slice. An ordinary stop would also stop, and

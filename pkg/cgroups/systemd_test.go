@@ -1,0 +1,30 @@
+package cgroups
+
+import (
+	"os"
+	"testing"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+	godbus "github.com/godbus/dbus/v5"
+)
+
+func TestSystemdIsToldOfSlicesUntilItAccepts(t *testing.T) {
+	s, root := newSystemd(), t.TempDir()
+	for _, unit := range []string{"/pod.slice", "/container.scope"} {
+		must(t, os.Mkdir(root+unit, 0o755))
+		s.remember(root+unit, "AllowedCPUs", []byte{1})
+	}
+	for round, answer := range []error{godbus.Error{Name: "refused"}, os.ErrDeadlineExceeded, nil} {
+		var units []string
+		err := s.deliver(func(unit string, _ dbus.Property) error {
+			units = append(units, unit)
+			return answer
+		})
+		if (err == nil) != (answer == nil) || len(units) != 1 || units[0] != "pod.slice" {
+			t.Errorf("in round %d it was told of %q: %v", round, units, err)
+		}
+	}
+	if _, _, left := s.next(); left {
+		t.Error("what systemd has accepted is still queued")
+	}
+}
