@@ -111,6 +111,7 @@ func (s *State) Stop(now time.Time, sandbox, id string, failed bool) []Decision 
 }
 
 func (s *State) end(p *Pod, c *Container) {
+	s.WithdrawResize(c.ID)
 	if !c.CPUs.IsZero() {
 		s.draining = append(slices.Clip(s.draining), Drain{p.ID, p.Namespace, p.Name, c.Name, c.ID, c.Cgroup, c.held()})
 	}

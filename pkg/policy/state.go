@@ -19,6 +19,7 @@ type State struct {
 	opts     Options
 	pods     map[string]*Pod // by sandbox ID; replaced by commit, never edited in place
 	draining []Drain
+	setAside map[string]gain // by container ID
 	arrivals int
 	revision uint64
 
@@ -90,7 +91,7 @@ func (r *Refusal) Error() string {
 
 // New returns a State without pods. Usable is the CPUs that pods may run on.
 func New(t *topology.Topology, usable cpuset.Set, opts Options) *State {
-	s := &State{pods: map[string]*Pod{}, attention: map[string]*Pod{}, holders: map[string]*Pod{}, opts: opts}
+	s := &State{pods: map[string]*Pod{}, attention: map[string]*Pod{}, holders: map[string]*Pod{}, setAside: map[string]gain{}, opts: opts}
 	s.SetMachine(t, usable)
 	return s
 }
@@ -106,6 +107,9 @@ func (s *State) Held() cpuset.Set {
 	held := s.podsHold
 	for _, d := range s.draining {
 		held = held.Union(d.CPUs)
+	}
+	for _, gain := range s.setAside {
+		held = held.Union(gain.cpus)
 	}
 	return held
 }
@@ -132,6 +136,7 @@ type Placement struct {
 	CPUs, Idle, Mems  cpuset.Set
 	Exclusive         bool // no container of its own pod runs there either
 	IsolatedPartition bool
+	Resized           bool // since this instance was created
 }
 
 // Placement returns where an instance belongs. It returns false if the instance
@@ -139,18 +144,25 @@ type Placement struct {
 func (s *State) Placement(sandbox, id string) (Placement, bool) {
 	if p := s.pods[sandbox]; p != nil {
 		if c := p.instance(id); c != nil && !c.Stopped {
-			return Placement{c.Size, c.CPUs, c.Idle, c.Mems, !c.CPUs.IsZero() && !p.overlapped(c), c.IsolatedPartition}, true
+			return Placement{c.Size, c.CPUs, c.Idle, c.Mems, !c.CPUs.IsZero() && !p.overlapped(c), c.IsolatedPartition, c.CreatedMilliCPU != 0}, true
 		}
 	}
 	return Placement{}, false
 }
 
-// PodCPUs returns the CPUs that a pod holds, and its budget.
+// PodCPUs returns the CPUs that a pod holds or is about to gain by a resize, and its budget.
 func (s *State) PodCPUs(sandbox string) (held cpuset.Set, milliCPU int) {
-	if p := s.pods[sandbox]; p != nil {
-		return p.held(), p.MilliCPU
+	p := s.pods[sandbox]
+	if p == nil {
+		return cpuset.Set{}, 0
 	}
-	return cpuset.Set{}, 0
+	held = p.held()
+	for _, gain := range s.setAside {
+		if gain.sandbox == sandbox {
+			held = held.Union(gain.cpus.Intersect(s.usable))
+		}
+	}
+	return held, p.MilliCPU
 }
 
 // edit returns a copy of the pod to work on, which is new if the sandbox is.

@@ -1,0 +1,67 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+)
+
+// Proposal is how things will stand if a resize takes place.
+type Proposal struct {
+	Placement
+	PodCPUs cpuset.Set // all that its pod will hold
+	Shared  cpuset.Set
+}
+
+// A gain keeps the CPUs that a proposed resize adds from other pods.
+type gain struct {
+	sandbox string
+	cpus    cpuset.Set
+}
+
+// ProposeResize is the first half of a resize that may yet fail elsewhere. The
+// container keeps its CPUs, and those that it would gain are set aside until
+// ConfirmResize or WithdrawResize. Its error is a *Refusal.
+func (s *State) ProposeResize(sandbox, id string, size Size) (Proposal, error) {
+	s.WithdrawResize(id)
+	trial := s.clone()
+	if _, err := trial.Resize(sandbox, id, size); err != nil {
+		return Proposal{}, err
+	}
+	proposal := Proposal{Shared: trial.Shared()}
+	proposal.Placement, _ = trial.Placement(sandbox, id)
+	proposal.PodCPUs, _ = trial.PodCPUs(sandbox)
+	if gained := trial.Held().Minus(s.Held()); !gained.IsZero() {
+		s.setAside[id] = gain{sandbox, gained}
+		s.revision++
+	}
+	return proposal, nil
+}
+
+// ConfirmResize records that an instance has its new size. If it cannot have the
+// CPUs for that any more, Advance deals with it as with any that lacks some.
+func (s *State) ConfirmResize(sandbox, id string, size Size) []Decision {
+	s.WithdrawResize(id)
+	decisions, err := s.Resize(sandbox, id, size)
+	if err == nil {
+		return decisions
+	}
+	return s.update(sandbox, id, func(p *Pod, c *Container) { s.resize(p, c, size) })
+}
+
+// WithdrawResize frees what ProposeResize has set aside.
+func (s *State) WithdrawResize(id string) {
+	if _, ok := s.setAside[id]; ok {
+		delete(s.setAside, id)
+		s.revision++
+	}
+}
+
+// clone is cheap, since a committed pod is never edited.
+func (s *State) clone() *State {
+	c := *s
+	c.pods, c.attention, c.holders = maps.Clone(s.pods), maps.Clone(s.attention), maps.Clone(s.holders)
+	c.draining, c.setAside = slices.Clone(s.draining), maps.Clone(s.setAside)
+	return &c
+}
