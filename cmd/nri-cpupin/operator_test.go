@@ -204,6 +204,15 @@ func TestDoctor(t *testing.T) {
 	run(t, 1, n.args("doctor"), "ok nri:", "containerd v1.7.24 works, but", "fail kubelet", "cpuManagerPolicy: none", `reservedSystemCPUs: "0-1"`, "KubeVirt")
 	sysfstest.Put(t, n.dir+"/kubelet/config.yaml", "kubeReserved: {cpu: 1500m}")
 	run(t, 0, n.args("doctor"), "ok kubelet", "ok reserved", "warn cgroups", "note partitions")
+	for name, devices := range map[string][]*api.LinuxDevice{"hooked": nil, "passed": {{Path: "/dev/nvidia0", Type: "c", Major: 195}}} {
+		_, err := n.Create(n.RunPod(name, "burstable", 500), "app", 500, func(c *api.Container) {
+			c.Env, c.Linux.Devices = []string{"NVIDIA_VISIBLE_DEVICES=0"}, devices
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	run(t, 0, n.args("doctor"), "warn gpus", "away: default/hooked/app fix:")
 	run(t, 1, n.args("doctor", "--nri-socket", n.dir+"/none"), "fail nri", "disable = false")
 }
 

@@ -69,6 +69,20 @@ func (l Locator) Nodes(c *api.Container) cpuset.Set {
 	return cpuset.New(nodes...)
 }
 
+// HasHookedGPU reports whether a container asks for NVIDIA GPUs and has no device node
+// for one. Then a hook gives it access, which an update of the container takes away.
+func HasHookedGPU(c *api.Container) bool {
+	asks := false
+	for _, variable := range c.GetEnv() {
+		if value, ok := strings.CutPrefix(variable, "NVIDIA_VISIBLE_DEVICES="); ok {
+			asks = value != "" && value != "void" && value != "none"
+		}
+	}
+	return asks && !slices.ContainsFunc(c.GetLinux().GetDevices(), func(d *api.LinuxDevice) bool {
+		return d.GetType() == "c" && d.GetMajor() == nvidiaMajor
+	})
+}
+
 // ownDevices leaves out those of a privileged container, which has every device of the host.
 func ownDevices(c *api.Container) []*api.LinuxDevice {
 	for _, rule := range c.GetLinux().GetResources().GetDevices() {

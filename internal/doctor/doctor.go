@@ -70,15 +70,17 @@ func Run(ctx context.Context, n Node) Result {
 }
 
 func (n *Node) runtime(ctx context.Context) []Finding {
-	runtime := n.Running.Runtime
+	found := plugin.Runtime{Version: n.Running.Runtime, HookedGPUs: n.Running.HookedGPUs}
 	if !n.Running.Synchronized {
 		var err error
-		if runtime, err = plugin.AskRuntime(ctx, n.Socket); errors.Is(err, os.ErrPermission) {
+		found, err = plugin.AskRuntime(ctx, n.Socket)
+		if errors.Is(err, os.ErrPermission) {
 			return []Finding{{"nri", Fail, err.Error(), "run this as root"}}
 		} else if err != nil {
 			return []Finding{{"nri", Fail, err.Error(), plugin.EnableNRI + ". If the socket is elsewhere, pass --nri-socket"}}
 		}
 	}
+	runtime := found.Version
 	version := Finding{Check: "runtime", Level: OK, Message: runtime}
 	name, number, _ := strings.Cut(strings.ToLower(runtime), " ")
 	var major, minor int
@@ -91,7 +93,18 @@ func (n *Node) runtime(ctx context.Context) []Finding {
 			fmt.Sprintf("upgrade to %s %d.%d, or run the plugin under systemd", name, since[0], since[1]),
 		}
 	}
-	return []Finding{{Check: "nri", Level: OK, Message: "the runtime answers on " + n.Socket}, version}
+	return []Finding{{Check: "nri", Level: OK, Message: "the runtime answers on " + n.Socket}, version, gpus(found.HookedGPUs)}
+}
+
+func gpus(hooked []string) Finding {
+	if len(hooked) == 0 {
+		return Finding{Check: "gpus", Level: OK, Message: "no container has a GPU that an update would take away"}
+	}
+	return Finding{
+		"gpus", Warn,
+		"these containers have NVIDIA_VISIBLE_DEVICES and no device node, so a resize, a reset or a reload of systemd can take their GPUs away: " + strings.Join(hooked, ", "),
+		"have NVIDIA's device plugin pass devices through CDI, or set its PASS_DEVICE_SPECS=true, and restart them",
+	}
 }
 
 func (n *Node) configuration() (config.Config, Finding) {

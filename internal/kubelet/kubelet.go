@@ -67,6 +67,8 @@ func (p Paths) Read() (files []File) {
 type Settings struct {
 	// StaticIn names the file by which the CPU manager policy is static, if it is.
 	StaticIn string
+	// Running is the policy that the kubelet has started with, if that is known.
+	Running string
 	// ReservedCPUs is reservedSystemCPUs. Without it, ReservedMilliCPU is kubeReserved plus systemReserved.
 	ReservedCPUs     cpuset.Set
 	ReservedMilliCPU int
@@ -76,7 +78,7 @@ type Settings struct {
 }
 
 // RunsStatic reports whether the kubelet has started with the static policy, and is not just configured to.
-func (s Settings) RunsStatic() bool { return filepath.Base(s.StaticIn) == stateFile }
+func (s Settings) RunsStatic() bool { return s.Running == "static" }
 
 // The settings that matter, by their keys in a KubeletConfiguration or in the CPU manager's state.
 const (
@@ -101,6 +103,7 @@ func Parse(files []File) Settings {
 		if values[policyKey] == "static" || values[runningKey] == "static" {
 			s.StaticIn = file.Path
 		}
+		s.Running = cmp.Or(values[runningKey], s.Running)
 		if list, ok := values[listKey]; ok {
 			s.ReservedCPUs, err = cpuset.Parse(list)
 			listIn = file.Path

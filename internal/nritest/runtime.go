@@ -23,6 +23,7 @@ type Plugin interface {
 	StartContainer(context.Context, *api.PodSandbox, *api.Container) error
 	PostStartContainer(context.Context, *api.PodSandbox, *api.Container) error
 	UpdateContainer(context.Context, *api.PodSandbox, *api.Container, *api.LinuxResources) ([]*api.ContainerUpdate, error)
+	PostUpdateContainer(context.Context, *api.PodSandbox, *api.Container) error
 	StopContainer(context.Context, *api.PodSandbox, *api.Container) ([]*api.ContainerUpdate, error)
 	RemoveContainer(context.Context, *api.PodSandbox, *api.Container) error
 }
@@ -198,7 +199,17 @@ func (r *Runtime) Resize(c *Container, resources *api.LinuxResources) error {
 		merge(change, r.apply(updates, c))
 	}
 	r.change(c, change)
+	if r.Plugin != nil {
+		r.expect(r.Plugin.PostUpdateContainer(ctx, c.Pod, c.Container))
+	}
 	return nil
+}
+
+// FailResize is a resize that a later plugin fails: the runtime drops the reply, and tells nobody.
+func (r *Runtime) FailResize(c *Container, resources *api.LinuxResources) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_, _ = r.Plugin.UpdateContainer(ctx, c.Pod, c.Container, resources)
 }
 
 // apply applies updates, and returns the one for subject instead.

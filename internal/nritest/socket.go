@@ -131,6 +131,11 @@ func (s *Server) UpdateContainer(ctx context.Context, pod *api.PodSandbox, c *ap
 	return reply.GetUpdate(), err
 }
 
+// PostUpdateContainer is part of Plugin.
+func (s *Server) PostUpdateContainer(ctx context.Context, pod *api.PodSandbox, c *api.Container) error {
+	return s.nri.PostUpdateContainer(ctx, &api.PostUpdateContainerRequest{Pod: pod, Container: c})
+}
+
 // StopContainer is part of Plugin.
 func (s *Server) StopContainer(ctx context.Context, pod *api.PodSandbox, c *api.Container) ([]*api.ContainerUpdate, error) {
 	reply, err := s.nri.StopContainer(ctx, &api.StopContainerRequest{Pod: pod, Container: c})

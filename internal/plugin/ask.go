@@ -11,47 +11,74 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	"github.com/containerd/nri/pkg/stub"
 	"github.com/sirupsen/logrus"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/device"
 )
 
-// asker learns the runtime's version in Configure and declines there, so that
-// the runtime never synchronises with it or sends it an event.
-type asker chan string
+// Runtime is what a runtime says of itself.
+type Runtime struct {
+	Version string // with its name
+	// HookedGPUs names the containers that have a GPU which the runtime does not know of.
+	HookedGPUs []string
+}
+
+// asker declines in Synchronize, so that the runtime never sends it an event.
+type asker struct {
+	version chan string
+	hooked  chan []string
+}
 
 func (a asker) Configure(_ context.Context, _, runtime, version string) (api.EventMask, error) {
-	a <- runtime + " " + version
-	return 0, errors.New("nri-cpupin doctor only asked for the version")
+	a.version <- runtime + " " + version
+	return 0, nil
+}
+
+func (a asker) Synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
+	names := map[string]string{}
+	for _, pod := range pods {
+		names[pod.GetId()] = pod.GetNamespace() + "/" + pod.GetName()
+	}
+	var hooked []string
+	for _, ctr := range containers {
+		if phaseOf(ctr) != stopped && device.HasHookedGPU(ctr) {
+			hooked = append(hooked, names[ctr.GetPodSandboxId()]+"/"+ctr.GetName())
+		}
+	}
+	a.hooked <- hooked
+	return nil, errors.New("nri-cpupin doctor only asked what there is")
 }
 
 // RunPodSandbox is there because a stub must have some handler.
 func (asker) RunPodSandbox(context.Context, *api.PodSandbox) error { return nil }
 
-// AskRuntime returns the name and version of the runtime on an NRI socket.
-func AskRuntime(ctx context.Context, socket string) (string, error) {
+// AskRuntime asks the runtime on an NRI socket, and changes nothing.
+func AskRuntime(ctx context.Context, socket string) (Runtime, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 	if err != nil {
-		return "", err
+		return Runtime{}, err
 	}
 	defer conn.Close()
-	quiet, answer := logrus.New(), make(asker, 1)
+	quiet, answer := logrus.New(), asker{make(chan string, 1), make(chan []string, 1)}
 	quiet.SetOutput(io.Discard)
 	s, err := stub.New(answer, stub.WithPluginName(Name+"-doctor"), stub.WithPluginIdx(index), stub.WithConnection(conn),
 		stub.WithLogger(nriLogger{quiet}), stub.WithOnClose(func() {}))
 	if err != nil {
-		return "", err
+		return Runtime{}, err
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- s.Start(ctx) }()
+	go func() {
+		if err := s.Start(ctx); err != nil {
+			failed <- err
+		}
+	}()
 	select {
+	case hooked := <-answer.hooked:
+		return Runtime{<-answer.version, hooked}, nil
 	case err = <-failed:
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	select {
-	case runtime := <-answer:
-		return runtime, nil
-	default:
-		return "", fmt.Errorf("%s does not answer as an NRI runtime: %w", socket, err)
-	}
+	return Runtime{}, fmt.Errorf("%s does not answer as an NRI runtime: %w", socket, err)
 }

@@ -335,6 +335,7 @@ func TestRebuildTellsAWaiterFromAPinnedContainer(t *testing.T) {
 
 func TestCheckpointThatMissedAResize(t *testing.T) {
 	n := newNode(t, "1x8x2")
+	withCgroups(n)
 	n.up()
 	db, other := n.app("db", 2000), n.app("other", 2000)
 	stale := n.checkpoint()
@@ -395,7 +396,8 @@ func TestMisreadQuotaIsNoResize(t *testing.T) {
 		})
 		n.setCgroup(db.Linux.CgroupsPath, "cpu.max", found)
 		n.up()
-		if cpus, quota := n.kernel(db); cpus != "3,7" || !strings.HasPrefix(quota, "max") {
+		n.pass(4 * time.Second)
+		if cpus, quota := n.kernel(db); cpus != "3,7" || db.Quota() != int64(2*period) || !strings.HasPrefix(quota, "max") {
 			t.Errorf("with a period of %d it has CPUs %s and quota %s", period, cpus, quota)
 		}
 	}

@@ -184,7 +184,11 @@ func TestCRIOForgetsMovesAndResizes(t *testing.T) {
 		n.down()
 		n.restartRuntime()
 		n.up()
-		n.want(grown, "1-2,5-6", 0)
+		if n.cgroups == "" {
+			n.want(grown, "1-2,5-6", 4000) // only a write to its cgroup could lift the quota
+		} else {
+			n.want(grown, "1-2,5-6", 0)
+		}
 		n.want(shrunk, "0,3-4,7", 500)
 		n.want(web, "0,3-4,7", 700)
 	}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
@@ -43,19 +42,29 @@ func (p *Plugin) mayRepair(group, difference string) bool {
 		p.problem("contest "+group, "another agent keeps changing "+group+", so drift repair backs off from it for "+backOff.String()+"; stop that agent")
 		return false
 	}
-	p.Log.WithFields(logrus.Fields{"cgroup": group, "why": difference}).Warn("repairing drift")
-	p.counters.DriftRepairs++
-	p.dirty = true
+	p.repair(group, difference)
 	return true
 }
 
+// repair is for a difference that the kubelet, the runtime or systemd has made. They are no other agent.
+func (p *Plugin) repair(group, difference string) {
+	p.Log.WithFields(logrus.Fields{"cgroup": group, "why": difference}).Warn("repairing drift")
+	p.counters.DriftRepairs++
+	p.dirty = true
+}
+
 // drifted returns what a cgroup names, if that is not want and is to be repaired.
-func (p *Plugin) drifted(group string, want cpuset.Set) (cpuset.Set, bool) {
+func (p *Plugin) drifted(group string, want, spec cpuset.Set) (cpuset.Set, bool) {
 	if same, err := p.checker.Names(group, p.text(want)); same || err != nil {
 		return want, false
 	}
 	found, err := p.Tree.CPUs(group)
-	return found, err == nil && p.mayRepair(group, "its cpuset is \""+found.String()+"\", not \""+want.String()+"\"")
+	difference := "its cpuset is \"" + found.String() + "\", not \"" + want.String() + "\""
+	if err == nil && found.Equal(spec) {
+		p.repair(group, difference)
+		return found, true
+	}
+	return found, err == nil && p.mayRepair(group, difference)
 }
 
 // findDrift compares the kernel with the targets, and corrects belief where they
@@ -69,35 +78,38 @@ func (p *Plugin) findDrift(thorough bool) {
 			p.problem("contest "+group, "")
 		}
 	}
-	for class, names := range p.classes {
-		if found, ok := p.drifted(class, names); ok {
-			p.classes[class] = found
+	for class, names := range p.fences {
+		if found, ok := p.drifted(class, names, cpuset.Set{}); ok {
+			p.fences[class] = found
 		}
 	}
 	for _, sb := range p.sandboxes {
 		for group, names := range sb.helpers {
-			if found, ok := p.drifted(group, names); ok {
+			if found, ok := p.drifted(group, names, cpuset.Set{}); ok {
 				sb.helpers[group] = found
-				p.confineHelpers(sb)
+				p.confinePod(sb)
 				p.wrote(p.Tree.Reattach(group))
 			}
 		}
-		if held, _ := p.state.PodCPUs(sb.ID); !held.IsZero() && p.throttles(sb.Cgroup) {
-			sb.quotaLifted = false
+		if sb.quotaLifted && !p.resizing(sb) {
+			p.readPodQuota(sb)
+		}
+		if p.podQuotaDue(sb) {
+			p.repair(sb.Cgroup, "its CFS quota is not as it should be")
 		}
 	}
 	for sb, c := range p.live {
-		want, pinned := p.target(sb, c)
-		if c.phase == created || c.outOfReach && want.cpus.IsZero() || p.options.Sandboxed(sb.Handler) {
+		want, _ := p.target(sb, c)
+		if c.phase == created || c.outOfReach && want.cpus.IsZero() || p.options.Sandboxed(sb.Handler) || p.resizes[c.ID] != nil {
 			continue
 		}
-		if found, ok := p.drifted(c.Cgroup, want.cpus); ok {
+		if found, ok := p.drifted(c.Cgroup, want.cpus, c.told.cpus); ok {
 			c.kernel.cpus = found
 			p.write(c, setting{cpus: want.cpus})
 			p.wrote(p.Tree.Reattach(c.Cgroup))
 		}
-		if pinned && want.quota != 0 && p.throttles(c.Cgroup) {
-			c.kernel.quota = 0
+		if want.quota != 0 {
+			p.repairQuota(c, want.quota)
 		}
 		if !want.mems.IsZero() {
 			p.repairMems(c, want.mems)
@@ -106,9 +118,18 @@ func (p *Plugin) findDrift(thorough bool) {
 	p.checkPartitions()
 }
 
-func (p *Plugin) throttles(group string) bool {
-	quota, _, err := p.Tree.Quota(group)
-	return err == nil && quota != cgroups.NoQuota && p.mayRepair(group, "it has a CFS quota")
+func (p *Plugin) repairQuota(c *container, want int64) {
+	found, _, err := p.Tree.Quota(c.Cgroup)
+	if err != nil || (found < 0) == (want < 0) {
+		return
+	}
+	const difference = "its CFS quota is not as it should be"
+	if found == c.told.quota {
+		p.repair(c.Cgroup, difference)
+	} else if !p.mayRepair(c.Cgroup, difference) {
+		return
+	}
+	c.kernel.quota = found
 }
 
 // repairMems leaves the write to the runtime, at the next reply.

@@ -14,11 +14,10 @@ import (
 // is written to the cgroups, and the runtime is told only where that fails.
 type enforcement struct {
 	pool cpuset.Set // the shared pool
-	// open is the pool and the CPUs that partitions guard. Cgroups that name these
-	// need no write when a partition comes or goes.
-	open cpuset.Set
-	// classes are the QoS cgroups that confine all below them to the pool, with what each names.
-	classes    map[string]cpuset.Set
+	// fences are the cgroups of QoS classes and of Guaranteed pods that confine all
+	// below them, with what each names.
+	fences     map[string]cpuset.Set
+	resizes    map[string]*resize    // by container ID
 	partitions map[string]*partition // by cgroup
 	checker    *cgroups.Checker
 	contests   map[string]*contest // by cgroup
@@ -53,41 +52,57 @@ func (p *Plugin) placement(sb *sandbox, c *container) policy.Placement {
 	return at
 }
 
-// poolFor returns the CPUs that the shared cgroups of a pod should name.
-func (p *Plugin) poolFor(sb *sandbox) cpuset.Set {
-	if !p.partitioning {
-		return p.pool
+// poolFor returns the CPUs that the shared cgroups of a pod should name. Behind a
+// fence they need only stay off their own pod's, so other pods cause them no write.
+func (p *Plugin) poolFor(sb *sandbox, own, pool cpuset.Set) cpuset.Set {
+	if p.fenced(sb) {
+		return p.usable.Minus(own)
 	}
-	own, _ := p.state.PodCPUs(sb.ID) // a sibling that names them voids their partition
-	return p.open.Minus(own)
+	return pool
+}
+
+func (p *Plugin) fenced(sb *sandbox) bool {
+	_, fenced := p.fences[sb.fence]
+	return fenced
+}
+
+func (p *Plugin) heldBy(sb *sandbox) cpuset.Set {
+	if !sb.Guaranteed || p.Reset {
+		return cpuset.Set{}
+	}
+	held, _ := p.state.PodCPUs(sb.ID)
+	return held
 }
 
 // target returns what a container's cgroup should say.
 func (p *Plugin) target(sb *sandbox, c *container) (want setting, pinned bool) {
-	at := p.placement(sb, c)
-	if want.mems = at.Mems; at.Mems.IsZero() && c.ourMems {
+	return p.targetFor(sb, c, policy.Proposal{Placement: p.placement(sb, c), PodCPUs: p.heldBy(sb), Shared: p.pool})
+}
+
+func (p *Plugin) targetFor(sb *sandbox, c *container, at policy.Proposal) (want setting, pinned bool) {
+	want.mems = at.Mems
+	if at.Mems.IsZero() && c.ourMems {
 		want.mems = p.memoryNodes
 	}
 	if !at.CPUs.IsZero() {
-		if want.cpus = at.CPUs; c.told.quota != 0 {
+		want.cpus = at.CPUs
+		if c.told.quota != 0 {
 			want.quota = cgroups.NoQuota
 		}
 		return want, true
 	}
-	if at.MilliCPU > 0 && min(c.told.quota, c.kernel.quota) < 0 {
-		want.quota = int64(max(at.MilliCPU, at.LimitMilliCPU)) * c.period / 1000
+	if min(c.told.quota, c.kernel.quota) < 0 {
+		want.quota = c.quotaFor(at.Size)
 	}
-	if !p.followsClass(sb, c) {
-		want.cpus = p.poolFor(sb)
+	inPod := len(c.Cgroup) > len(sb.Cgroup) && c.Cgroup[:len(sb.Cgroup)] == sb.Cgroup && (c.phase == created || c.sawCgroup)
+	namesNothing := c.told.cpus.IsZero() && c.kernel.cpus.IsZero()
+	switch {
+	case !inPod || !p.fenced(sb):
+		want.cpus = at.Shared
+	case !c.outOfReach && (!namesNothing || !at.PodCPUs.IsZero()):
+		want.cpus = p.poolFor(sb, at.PodCPUs, at.Shared)
 	}
 	return want, false
-}
-
-// followsClass reports whether a container is left to its class's cgroup to confine.
-func (p *Plugin) followsClass(sb *sandbox, c *container) bool {
-	_, narrowed := p.classes[sb.class]
-	inPod := len(c.Cgroup) > len(sb.Cgroup) && c.Cgroup[:len(sb.Cgroup)] == sb.Cgroup && (c.phase == created || c.sawCgroup)
-	return narrowed && inPod && (c.outOfReach || c.told.cpus.IsZero() && c.kernel.cpus.IsZero())
 }
 
 // enforce brings cgroups and runtime in line with the state. For an event that moves nothing it does nothing.
@@ -96,14 +111,10 @@ func (p *Plugin) enforce(r *reply) {
 		return
 	}
 	if p.dirty {
-		if p.enforced = true; !p.partitioning && !p.Reset && len(p.partitions) > 0 {
-			p.writeCgroups() // others must be off the CPUs before the partitions go
-		}
+		p.enforced = true
 		p.dissolvePartitions()
 		p.writeCgroups()
-		if p.makePartitions() {
-			p.writeCgroups() // so one that failed falls back before this reply
-		}
+		p.makePartitions()
 		if p.reattachDue {
 			p.reattach()
 		}
@@ -112,8 +123,8 @@ func (p *Plugin) enforce(r *reply) {
 	if p.untold && r != nil {
 		p.untold = false
 		for sb, c := range p.live {
-			if c != r.subject && !p.options.Sandboxed(sb.Handler) {
-				if want, pinned := p.target(sb, c); p.mustTell(c, want, pinned) {
+			if c != r.subject && !p.options.Sandboxed(sb.Handler) && p.resizes[c.ID] == nil {
+				if want := p.forSpec(sb, c); p.mustTell(c, want) {
 					p.tell(r, c, want)
 				}
 			}
@@ -121,14 +132,39 @@ func (p *Plugin) enforce(r *reply) {
 	}
 }
 
-func (p *Plugin) mustTell(c *container, want setting, pinned bool) bool {
-	if !c.kernel.meets(want) {
+// writes reports whether the plugin can change a container without the runtime.
+func (p *Plugin) writes(c *container) bool {
+	return p.Tree.Confines() && (c.sawCgroup || c.phase == created)
+}
+
+// forSpec returns what a running container's spec may be given. The kubelet copies a
+// quota from there into the pod's status, and without one keeps the last that it saw.
+func (p *Plugin) forSpec(sb *sandbox, c *container) setting {
+	want, _ := p.target(sb, c)
+	at := p.placement(sb, c)
+	switch {
+	case c.harmfulQuota:
+		want.quota = c.quotaFor(at.Size)
+	case want.quota < 0 && (p.writes(c) || at.Resized || p.Tree.MisreadsNoQuota(c.Cgroup)):
+		want.quota = 0
+	}
+	return want
+}
+
+// mustTell is true as seldom as it can be: an update applies device rules again.
+func (p *Plugin) mustTell(c *container, want setting) bool {
+	switch {
+	case c.harmfulQuota && want.quota > 0:
 		return true
+	case !p.writes(c):
+		return !c.kernel.meets(want) || !c.told.meets(want)
+	case p.Reset: // nothing will repair what a reload takes from the spec
+		stale := !c.told.cpus.IsZero() && !c.told.meets(setting{cpus: want.cpus}) || c.told.quota < 0 && want.quota > 0
+		if stale || c.told.cpus.IsZero() && p.Tree.SystemdRestoresCPUs(c.Cgroup) {
+			return true
+		}
 	}
-	if !pinned && c.sawCgroup && p.Tree.Confines() && !p.Reset {
-		want.cpus = cpuset.Set{} // the spec's pool may go stale: it is renewed whenever the runtime would apply it
-	}
-	return !c.told.meets(want)
+	return !c.told.meets(setting{mems: want.mems}) || c.phase != created && !c.kernel.meets(want)
 }
 
 func (p *Plugin) tell(r *reply, c *container, want setting) *api.ContainerUpdate {
@@ -139,47 +175,39 @@ func (p *Plugin) tell(r *reply, c *container, want setting) *api.ContainerUpdate
 		update.SetLinuxCPUSetMems(want.mems.String())
 	}
 	if want.quota != 0 {
-		update.SetLinuxCPUQuota(p.specQuota(c, want.quota))
+		update.SetLinuxCPUQuota(want.quota)
 	}
 	c.told, c.kernel, c.raced = c.told.with(want), c.kernel.with(want), c.phase != running
-	r.updates = append(r.updates, update)
+	c.harmfulQuota = c.harmfulQuota && want.quota <= 0
+	r.updates, r.told = append(r.updates, update), append(r.told, c)
 	p.counters.RuntimeUpdates++
 	return update
 }
 
-// specQuota returns what to put in a container's spec for a quota. Where -1 is
-// unsafe, 0 serves; but in an update 0 means "as it is", so that cannot lift one.
-func (p *Plugin) specQuota(c *container, quota int64) int64 {
-	wasLifted := c.specLifted
-	switch c.specLifted = quota < 0; {
-	case quota > 0 || !p.Tree.MisreadsNoQuota(c.Cgroup):
-		return quota
-	case wasLifted && c.kernel.quota < 0:
-		return 0
-	case !p.Tree.Nests():
-		return quota // v1 would refuse the pod any quota below the container's; drift repair must do
-	}
-	return cgroups.Unreachable(c.period)
-}
-
 func (p *Plugin) writeCgroups() {
-	if p.pool = p.state.Shared(); p.Reset {
+	p.pool = p.state.Shared()
+	if p.Reset {
 		p.pool = p.usable
 	}
-	if p.open = p.pool.Union(p.guarded()); !p.Tree.HasCPUSets() {
+	if !p.Tree.HasCPUSets() {
 		return
 	}
-	p.narrowClasses()
+	if p.kubepods != "" {
+		p.setFence(cgroups.Class(p.kubepods, cgroups.Burstable), p.pool)
+		p.setFence(cgroups.Class(p.kubepods, cgroups.BestEffort), p.pool)
+	}
+	for _, sb := range p.sandboxes {
+		p.confinePod(sb)
+	}
 	// Others leave a CPU before its new owner arrives.
 	for _, pinnedOnes := range []bool{false, true} {
 		for sb, c := range p.live {
-			if want, pinned := p.target(sb, c); pinned == pinnedOnes && c.phase != created && !p.options.Sandboxed(sb.Handler) {
+			if want, pinned := p.target(sb, c); pinned == pinnedOnes && c.phase != created && !p.options.Sandboxed(sb.Handler) && p.resizes[c.ID] == nil {
 				p.write(c, want)
 			}
 		}
 	}
 	for _, sb := range p.sandboxes {
-		p.confineHelpers(sb)
 		p.setPodQuota(sb)
 	}
 }
@@ -200,39 +228,40 @@ func (p *Plugin) write(c *container, want setting) {
 
 func (p *Plugin) wrote(err error) bool {
 	if err != nil && !cgroups.Gone(err) && p.problems["write"] == "" {
-		p.failure("write", "a cgroup could not be written, so the runtime is asked instead", err)
+		p.failure("write", "a cgroup could not be written", err)
 	}
 	return err == nil
 }
 
-// narrowClasses confines all Burstable and BestEffort pods in two writes.
-func (p *Plugin) narrowClasses() {
-	if p.kubepods == "" || !p.Tree.Nests() {
+// setFence confines all that is below a cgroup in one write, where cpusets nest.
+func (p *Plugin) setFence(group string, cpus cpuset.Set) {
+	if !p.Tree.Nests() || p.fences[group].Equal(cpus) {
 		return
 	}
-	for _, qos := range []cgroups.QoS{cgroups.Burstable, cgroups.BestEffort} {
-		class := cgroups.Class(p.kubepods, qos)
-		if p.classes[class].Equal(p.pool) {
-			continue
-		}
-		if delete(p.classes, class); p.wrote(p.Tree.SetCPUs(class, p.pool)) {
-			p.classes[class] = p.pool
-		}
+	delete(p.fences, group)
+	if p.wrote(p.Tree.SetCPUs(group, cpus)) {
+		p.fences[group] = cpus
 	}
 }
 
-func (p *Plugin) confineHelpers(sb *sandbox) {
+// confinePod writes a pod's own cgroup, and those that NRI cannot update.
+func (p *Plugin) confinePod(sb *sandbox) {
 	if !p.active() || p.pool.IsZero() {
 		return
 	}
-	_, narrowed := p.classes[sb.class]
+	own := p.heldBy(sb)
+	if sb.Guaranteed {
+		p.setFence(sb.Cgroup, p.pool.Union(own))
+	}
 	for group, names := range sb.helpers {
-		if want := p.poolFor(sb); !names.Equal(want) && (!narrowed || !names.IsZero()) {
-			if err := p.Tree.SetCPUs(group, want); p.wrote(err) {
-				sb.helpers[group] = want
-			} else if cgroups.Gone(err) {
-				delete(sb.helpers, group)
-			}
+		want := p.poolFor(sb, own, p.pool)
+		if names.Equal(want) || p.fenced(sb) && names.IsZero() && own.IsZero() {
+			continue
+		}
+		if err := p.Tree.SetCPUs(group, want); p.wrote(err) {
+			sb.helpers[group] = want
+		} else if cgroups.Gone(err) {
+			delete(sb.helpers, group)
 		}
 	}
 }
@@ -240,14 +269,11 @@ func (p *Plugin) confineHelpers(sb *sandbox) {
 // setPodQuota lifts the quota of a pod that holds CPUs: it would throttle the
 // pinned containers for what their shared siblings use.
 func (p *Plugin) setPodQuota(sb *sandbox) {
-	if !sb.Guaranteed {
+	if !p.podQuotaDue(sb) {
 		return
 	}
-	held, budget := p.state.PodCPUs(sb.ID)
-	lift := !held.IsZero() && !p.Reset
-	if lift == sb.quotaLifted {
-		return
-	}
+	_, budget := p.state.PodCPUs(sb.ID)
+	lift := !p.heldBy(sb).IsZero()
 	quota, period, err := p.Tree.Quota(sb.Cgroup)
 	switch {
 	case err != nil:
@@ -256,6 +282,11 @@ func (p *Plugin) setPodQuota(sb *sandbox) {
 	case quota == cgroups.NoQuota && sb.hasQuota && budget > 0:
 		err = p.Tree.SetQuota(sb.Cgroup, int64(budget+sb.overheadMilliCPU)*int64(period)/1000)
 	}
-	p.wrote(err)
-	sb.quotaLifted = lift // if it failed, drift repair tries again
+	if p.wrote(err) || cgroups.Gone(err) {
+		sb.quotaLifted = lift
+	}
+}
+
+func (p *Plugin) podQuotaDue(sb *sandbox) bool {
+	return sb.Guaranteed && sb.quotaLifted == p.heldBy(sb).IsZero() && !p.resizing(sb)
 }

@@ -22,7 +22,7 @@ func (p *Plugin) Configure(_ context.Context, _, runtime, version string) (api.E
 // RunPodSandbox confines the pause container.
 func (p *Plugin) RunPodSandbox(ctx context.Context, pod *api.PodSandbox) error {
 	return p.handle(ctx, "RunPodSandbox", nil, func() error {
-		p.confineHelpers(p.survey(p.sandboxOf(pod)))
+		p.confinePod(p.survey(p.sandboxOf(pod)))
 		return nil
 	})
 }
@@ -38,7 +38,7 @@ func (p *Plugin) sandboxOf(pod *api.PodSandbox) *sandbox {
 	if p.learnKubepods(sb) {
 		p.followMachine(false)
 	}
-	if _, narrowed := p.classes[sb.class]; sb.class != "" && !narrowed && p.Tree.Nests() {
+	if sb.fence != "" && !p.fenced(sb) && p.Tree.Nests() {
 		p.dirty = true
 	}
 	return sb
@@ -70,6 +70,9 @@ func (p *Plugin) RemovePodSandbox(ctx context.Context, pod *api.PodSandbox) erro
 }
 
 func (p *Plugin) endSandbox(id, why string) {
+	if sb := p.sandboxes[id]; sb != nil && sb.Guaranteed {
+		delete(p.fences, sb.Cgroup)
+	}
 	delete(p.sandboxes, id)
 	p.record(p.state.EndPod(id, why))
 }
@@ -119,9 +122,10 @@ func (p *Plugin) adjustment(sb *sandbox, c *container) *api.ContainerAdjustment 
 	if !want.mems.IsZero() {
 		adjust.SetLinuxCPUSetMems(want.mems.String())
 	}
-	if want.quota != 0 {
-		c.specLifted, c.kernel.quota = true, want.quota // nothing has been applied yet
-		adjust.SetLinuxCPUQuota(p.specQuota(c, want.quota))
+	if want.quota < 0 && p.Tree.MisreadsNoQuota(c.Cgroup) {
+		adjust.SetLinuxCPUQuota(0) // in a new spec this means none
+	} else if want.quota != 0 {
+		adjust.SetLinuxCPUQuota(want.quota)
 	}
 	if pinned {
 		adjust.AddEnv(CPUsVariable, want.cpus.String())
@@ -177,7 +181,7 @@ func (p *Plugin) starting(pod *api.PodSandbox, ctr *api.Container) (*sandbox, *c
 func (p *Plugin) begin(sb *sandbox, c *container) {
 	c.phase = starting
 	p.state.Start(sb.ID, c.ID)
-	p.confineHelpers(p.survey(sb))
+	p.confinePod(p.survey(sb))
 	if !p.readKernel(c) && c.raced {
 		c.kernel = setting{} // unknown, so the next reply tells it again
 	}

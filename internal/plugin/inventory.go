@@ -18,7 +18,7 @@ import (
 type sandbox struct {
 	policy.Sandbox
 	pod        cgroups.Pod
-	class      string       // the cgroup of its QoS class; none if Guaranteed
+	fence      string       // the cgroup that can confine it: its QoS class's, or its own if Guaranteed
 	containers []*container // the latest instance of each name
 	// helpers are its cgroups that NRI cannot update, such as the pause container's, with what each names.
 	helpers map[string]cpuset.Set
@@ -43,8 +43,9 @@ type container struct {
 	sawCgroup, sawTasks bool
 	raced               bool // an update was sent while it was starting, and may be lost
 	outOfReach          bool // its cgroup may not be written, as is so of our own
-	specLifted          bool // its spec has no quota, nor a -1 that may be misread; a request in hand does not count
+	harmfulQuota        bool // its spec must be given its true quota
 	ourMems             bool
+	hookedGPU           bool
 }
 
 type phase int
@@ -121,8 +122,9 @@ func newSandbox(pod *api.PodSandbox) *sandbox {
 	}
 	if group, ok := cgroups.ParsePod(pod.GetLinux().GetCgroupParent()); ok {
 		sb.pod, sb.Cgroup, sb.Guaranteed = group, group.Group, group.QoS == cgroups.Guaranteed
+		sb.fence = sb.Cgroup
 		if !sb.Guaranteed {
-			sb.class = cgroups.Class(group.Kubepods, group.QoS)
+			sb.fence = cgroups.Class(group.Kubepods, group.QoS)
 		}
 	}
 	for key, value := range pod.GetAnnotations() {
@@ -139,11 +141,12 @@ func newSandbox(pod *api.PodSandbox) *sandbox {
 func (p *Plugin) newContainer(sb *sandbox, ctr *api.Container) *container {
 	resources := ctr.GetLinux().GetResources()
 	c := &container{Request: policy.Request{Name: ctr.GetName(), ID: ctr.GetId(), Cgroup: cgroups.ContainerGroup(ctr.GetLinux().GetCgroupsPath())}}
-	c.told = settingOf(resources.GetCpu())
+	c.told, c.hookedGPU = settingOf(resources.GetCpu()), device.HasHookedGPU(ctr)
 	if c.told.quota == 0 && sb.Guaranteed && sb.hasQuota && p.Tree.MisreadsNoQuota(c.Cgroup) {
-		c.told.quota = cgroups.NoQuota // as specQuota wrote it
+		c.told.quota = cgroups.NoQuota // as adjustment wrote it
 	}
-	c.specLifted = c.told.quota < 0 && resources.GetCpu().GetQuota().GetValue() >= 0
+	// An earlier release lifted quotas with one of 8192 CPUs, which the namespace is charged for.
+	c.harmfulQuota = sb.Guaranteed && c.told.quota < 0 && resources.GetCpu().GetQuota().GetValue() > 0
 	c.kernel, c.MemoryNodes = c.told, c.told.mems
 	c.Size, c.period = c.resized(resources)
 	if !sb.Guaranteed {
@@ -176,13 +179,21 @@ func (c *container) resized(resources *api.LinuxResources) (policy.Size, int64) 
 	size.MilliCPU, size.LimitMilliCPU = milliCPU(cpu), int(max(quota, 0)*1000/period)
 	if size.MilliCPU == policy.UnknownCPU {
 		// Shares are capped. The quota tells; once we have lifted that, the cpuset does.
-		if pinned := asked.cpus.Len(); (quota < 0 || c.specLifted && quota == 0) && pinned >= maxShares/sharesPerCPU {
+		if pinned := asked.cpus.Len(); (quota < 0 || c.told.quota < 0 && quota == 0) && pinned >= maxShares/sharesPerCPU {
 			size.MilliCPU = pinned * 1000
 		} else if size.LimitMilliCPU > 0 {
 			size.MilliCPU = size.LimitMilliCPU
 		}
 	}
 	return size, period
+}
+
+// quotaFor returns the CFS quota that the kubelet gives a container of this size, or 0 if that is unknown.
+func (c *container) quotaFor(size policy.Size) int64 {
+	if size.MilliCPU <= 0 {
+		return 0
+	}
+	return int64(max(size.MilliCPU, size.LimitMilliCPU)) * c.period / 1000
 }
 
 // instance returns a container that has not been replaced by a later one of its name.

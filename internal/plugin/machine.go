@@ -55,7 +55,7 @@ func (p *Plugin) learnKubepods(sb *sandbox) bool {
 		p.withheld = nil
 	}
 	p.kubepods, p.dirty = sb.pod.Kubepods, true
-	clear(p.classes)
+	clear(p.fences)
 	return true
 }
 

@@ -25,7 +25,7 @@ func (p *Plugin) survey(sb *sandbox) *sandbox {
 		}
 	}
 	if sandboxed && sb.sawCgroup && p.Tree.Nests() {
-		helpers = map[string]cpuset.Set{sb.Cgroup: sb.helpers[sb.Cgroup]}
+		clear(helpers) // its fence confines it
 	}
 	sb.helpers = helpers
 	return sb

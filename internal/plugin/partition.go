@@ -41,26 +41,6 @@ func (p *Plugin) wantedPartition(sb *sandbox, c *container) (partition, bool) {
 	return want, p.partitioning && at.Exclusive && c.phase != created
 }
 
-// guarded returns the held CPUs that shared cgroups may name: those on which no
-// pinned container runs without a partition.
-func (p *Plugin) guarded() cpuset.Set {
-	if !p.partitioning {
-		return cpuset.Set{}
-	}
-	cpus := p.state.Held().Minus(p.topology.Isolated)
-	for _, d := range p.state.Draining() {
-		cpus = cpus.Minus(d.CPUs)
-	}
-	for sb, c := range p.live {
-		at := p.placement(sb, c)
-		if have := p.partitions[c.Cgroup]; !at.Exclusive || have != nil && have.fallback != "" {
-			cpus = cpus.Minus(at.CPUs)
-		}
-		cpus = cpus.Minus(at.Idle) // in the partition, the container itself would run on them
-	}
-	return cpus
-}
-
 // dissolvePartitions clears the way: siblings' exclusive lists must not overlap.
 func (p *Plugin) dissolvePartitions() {
 	if len(p.partitions) == 0 && !p.sweepDue {
@@ -90,10 +70,10 @@ func (p *Plugin) dissolvePartitions() {
 	p.sweepDue = false
 }
 
-// makePartitions makes those that are missing or out of date. It reports whether the guarded CPUs may have changed.
-func (p *Plugin) makePartitions() (changed bool) {
+// makePartitions makes those that are missing or out of date.
+func (p *Plugin) makePartitions() {
 	if !p.partitioning {
-		return false
+		return
 	}
 	deadline := time.Now().Add(partitionTime)
 	for sb, c := range p.live {
@@ -106,7 +86,7 @@ func (p *Plugin) makePartitions() (changed bool) {
 		if time.Now().Before(deadline) {
 			err = p.makePartition(c.Cgroup, want, have == nil && p.lately().Overlaps(want.cpus))
 		} else if have != nil {
-			have.fallback, changed = err.Error(), true
+			have.fallback = err.Error()
 			continue
 		}
 		log := p.logFor(sb.Namespace, sb.Name, c.Name, logrus.Fields{"cpus": want.cpus.String()})
@@ -115,10 +95,8 @@ func (p *Plugin) makePartitions() (changed bool) {
 		} else if want.fallback = err.Error(); have == nil || have.fallback != want.fallback {
 			log.WithField("why", want.fallback).Warn("no partition: falling back to cpuset enforcement")
 		}
-		changed = changed || err != nil || have != nil && have.fallback != ""
 		p.partitions[c.Cgroup], p.partitioned = &want, p.partitioned.Union(want.cpus)
 	}
-	return changed
 }
 
 func (p *Plugin) makePartition(group string, want partition, predecessorMayLinger bool) error {

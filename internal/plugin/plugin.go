@@ -77,7 +77,7 @@ func New(params Params) (*Plugin, error) {
 	p := &Plugin{
 		Params: params, writer: checkpoint.NewWriter(checkpointPath(params.StateDir)),
 		sandboxes: map[string]*sandbox{}, problems: map[string]string{},
-		enforcement: enforcement{classes: map[string]cpuset.Set{}, partitions: map[string]*partition{}, contests: map[string]*contest{}},
+		enforcement: enforcement{fences: map[string]cpuset.Set{}, resizes: map[string]*resize{}, partitions: map[string]*partition{}, contests: map[string]*contest{}},
 		counters:    status.Counters{Refusals: map[policy.Cause]int{}},
 	}
 	if err := p.readTopology(); err != nil {
@@ -107,6 +107,7 @@ func (p *Plugin) Close() {
 // A reply collects what the runtime is told in answer to one request.
 type reply struct {
 	updates []*api.ContainerUpdate
+	told    []*container // whom the updates are for
 	// subject is the container that the request is about. Its handler answers for it.
 	subject *container
 	// finish, if set, runs once all else has been done.
@@ -151,6 +152,7 @@ func (p *Plugin) handle(ctx context.Context, event string, r *reply, decide func
 
 // advance frees the CPUs whose last task has gone, and hands out what is free.
 func (p *Plugin) advance() {
+	p.expireResizes()
 	for _, d := range p.state.Draining() {
 		if !p.Tree.Occupied(d.Cgroup) {
 			p.state.Drained(d.ID)

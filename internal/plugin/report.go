@@ -32,6 +32,12 @@ func (p *Plugin) Report() status.Report {
 			r.Contested = append(r.Contested, group)
 		}
 	}
+	for sb, c := range p.live {
+		if c.hookedGPU {
+			r.HookedGPUs = append(r.HookedGPUs, sb.Namespace+"/"+sb.Name+"/"+c.Name)
+		}
+	}
+	slices.Sort(r.HookedGPUs)
 	for i := range r.Containers {
 		if c := &r.Containers[i]; c.Runs() && p.active() {
 			c.Enforcement = config.CPUSet

@@ -139,7 +139,7 @@ func (p *Plugin) applySettings() {
 
 // giveWay deals with what enforcing has left, once the plugin only watches.
 func (p *Plugin) giveWay() {
-	if p.kubelet.StaticIn != "" {
+	if p.kubelet.RunsStatic() {
 		p.discardCheckpoint() // the kubelet is free to move every container now
 	}
 	// Not before the kubelet really runs so: until then, this is all that guards the pinned CPUs.
@@ -155,9 +155,9 @@ func (p *Plugin) giveWay() {
 
 func (p *Plugin) chooseMode() {
 	switch {
-	case p.Reset && len(p.kubeletFiles) == 0 && !p.hadCheckpoint:
-		p.mode, p.modeReason = status.Standby, "there is no checkpoint and the kubelet's files are not in sight, so pinned containers may be the kubelet's"
-	case p.Reset && p.kubelet.StaticIn == "":
+	case p.Reset && p.whosePins() != nil:
+		p.mode, p.modeReason = status.Standby, "pinned containers may be the kubelet's"
+	case p.Reset && !p.kubelet.RunsStatic():
 		p.mode, p.modeReason = status.Enforce, "undoing all pinning"
 	case p.config.Mode == status.Observe:
 		p.mode, p.modeReason = status.Observe, "the configuration says so: nothing on the node is changed"

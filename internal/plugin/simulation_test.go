@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/nritest"
+	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/internal/sysfstest"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
@@ -285,6 +286,9 @@ func (w *world) verify() {
 			list, quota := w.kernel(r.instance)
 			cpus, _ := cpuset.Parse(list)
 			whole, pinned := p.guaranteed && r.milliCPU%1000 == 0, quota == quotaText(-1)
+			if w.cgroups == "" && p.resized { // only a write to its cgroup could lift the quota
+				pinned = slices.ContainsFunc(report.Containers, func(c status.Container) bool { return c.ID == r.instance.Id })
+			}
 			switch {
 			case cpus.IsZero() || cpus.Overlaps(w.offline):
 				w.Fatalf("%s/%s is on CPUs %q", p.Name, r.name, list)

@@ -91,14 +91,15 @@ const leastQuota = 1000
 
 // resync reads the kernel afresh, and brings the policy in line with it and the inventory.
 func (p *Plugin) resync() {
-	clear(p.classes)
+	clear(p.fences)
+	for id := range p.resizes {
+		p.withdrawResize(id)
+	}
 	for _, sb := range p.sandboxes {
 		for group := range sb.helpers {
 			sb.helpers[group], _ = p.Tree.CPUs(group)
 		}
-		if quota, _, err := p.Tree.Quota(sb.Cgroup); sb.Guaranteed && err == nil {
-			sb.quotaLifted = quota < 0
-		}
+		p.readPodQuota(sb)
 	}
 	for sb, c := range p.live {
 		if !p.readKernel(c) {
@@ -110,6 +111,7 @@ func (p *Plugin) resync() {
 		// CRI-O forgets a resize when it restarts, but the quota that came with it tells.
 		// 1% of a CPU in place of no quota tells nothing: see Tree.MisreadsNoQuota.
 		misread := c.told.quota < 0 && c.kernel.quota <= max(c.period/100, leastQuota)
+		c.harmfulQuota = c.harmfulQuota || misread && c.kernel.quota > 0 // every reload would bring it back
 		if p.forgetful() && sb.Guaranteed && c.kernel.quota > 0 && c.kernel.quota != c.told.quota && !misread {
 			c.MilliCPU = int(c.kernel.quota * 1000 / c.period)
 			c.LimitMilliCPU = c.MilliCPU
@@ -117,7 +119,24 @@ func (p *Plugin) resync() {
 	}
 	p.followMachine(false)
 	p.syncPolicy()
+	for sb, c := range p.live {
+		// An earlier release kept the quota of a resize out of the spec, and so out of the pod's status.
+		if at := p.placement(sb, c); c.told.quota < 0 && c.MilliCPU == at.MilliCPU && p.resizedInstance(sb, c) {
+			c.harmfulQuota = true
+		}
+	}
 	p.sweepDue, p.reattachDue, p.unsaved = true, true, true
+}
+
+func (p *Plugin) resizedInstance(sb *sandbox, c *container) bool {
+	at, _ := p.state.Placement(sb.ID, c.ID)
+	return at.Resized
+}
+
+func (p *Plugin) readPodQuota(sb *sandbox) {
+	if quota, _, err := p.Tree.Quota(sb.Cgroup); sb.Guaranteed && err == nil {
+		sb.quotaLifted = quota < 0
+	}
 }
 
 func (p *Plugin) forgetful() bool { return strings.EqualFold(p.runtimeName, "cri-o") }

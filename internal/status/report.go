@@ -40,6 +40,7 @@ type Report struct {
 	StuckCgroups  []reaper.Stuck `json:"stuckCgroups"`
 	OrphanCgroups []string       `json:"orphanCgroups,omitempty"` // left by a dry run
 	Contested     []string       `json:"contestedCgroups,omitempty"`
+	HookedGPUs    []string       `json:"hookedGPUs,omitempty"` // containers whose GPU an update would take away
 	Problems      []string       `json:"problems"`
 	ConfigValid   bool           `json:"configValid"`
 	Counters      Counters       `json:"counters,omitzero"`
