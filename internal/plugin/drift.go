@@ -85,13 +85,13 @@ func (p *Plugin) findDrift(thorough bool) {
 	}
 	for _, sb := range p.sandboxes {
 		for group, names := range sb.helpers {
-			if found, ok := p.drifted(group, names, cpuset.Set{}); ok {
-				sb.helpers[group] = found
+			if _, ok := p.drifted(group, names, cpuset.Set{}); ok {
+				sb.helpers[group] = cpuset.New(cpuset.Limit - 1) // unlike any target
 				p.confinePod(sb)
 				p.wrote(p.Tree.Reattach(group))
 			}
 		}
-		if sb.quotaLifted && !p.resizing(sb) {
+		if sb.quotaLifted {
 			p.readPodQuota(sb)
 		}
 		if p.podQuotaDue(sb) {
@@ -103,8 +103,8 @@ func (p *Plugin) findDrift(thorough bool) {
 		if c.phase == created || c.outOfReach && want.cpus.IsZero() || p.options.Sandboxed(sb.Handler) || p.resizes[c.ID] != nil {
 			continue
 		}
-		if found, ok := p.drifted(c.Cgroup, want.cpus, c.told.cpus); ok {
-			c.kernel.cpus = found
+		if _, ok := p.drifted(c.Cgroup, want.cpus, c.told.cpus); ok {
+			c.kernel.cpus = cpuset.Set{} // under crun, its scope may differ while its child does not
 			p.write(c, setting{cpus: want.cpus})
 			p.wrote(p.Tree.Reattach(c.Cgroup))
 		}

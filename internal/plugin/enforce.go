@@ -160,7 +160,7 @@ func (p *Plugin) mustTell(c *container, want setting) bool {
 		return !c.kernel.meets(want) || !c.told.meets(want)
 	case p.Reset: // nothing will repair what a reload takes from the spec
 		stale := !c.told.cpus.IsZero() && !c.told.meets(setting{cpus: want.cpus}) || c.told.quota < 0 && want.quota > 0
-		if stale || c.told.cpus.IsZero() && p.Tree.SystemdRestoresCPUs(c.Cgroup) {
+		if stale || p.Tree.SystemdRestoresCPUs(c.Cgroup) {
 			return true
 		}
 	}
@@ -202,7 +202,7 @@ func (p *Plugin) writeCgroups() {
 	// Others leave a CPU before its new owner arrives.
 	for _, pinnedOnes := range []bool{false, true} {
 		for sb, c := range p.live {
-			if want, pinned := p.target(sb, c); pinned == pinnedOnes && c.phase != created && !p.options.Sandboxed(sb.Handler) && p.resizes[c.ID] == nil {
+			if want, pinned := p.target(sb, c); pinned == pinnedOnes && c.phase != created && !p.options.Sandboxed(sb.Handler) && (!pinned || p.resizes[c.ID] == nil) {
 				p.write(c, want)
 			}
 		}
@@ -288,5 +288,5 @@ func (p *Plugin) setPodQuota(sb *sandbox) {
 }
 
 func (p *Plugin) podQuotaDue(sb *sandbox) bool {
-	return sb.Guaranteed && sb.quotaLifted == p.heldBy(sb).IsZero() && !p.resizing(sb)
+	return sb.Guaranteed && sb.quotaLifted == p.heldBy(sb).IsZero()
 }

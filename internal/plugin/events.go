@@ -5,6 +5,8 @@ import (
 	"context"
 
 	"github.com/containerd/nri/pkg/api"
+
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
 // CPUsVariable tells a pinned container's processes the CPUs that it was created with.
@@ -116,6 +118,9 @@ func (p *Plugin) adjustment(sb *sandbox, c *container) *api.ContainerAdjustment 
 	}
 	want, pinned := p.target(sb, c)
 	adjust := &api.ContainerAdjustment{}
+	if !pinned && p.partitioning && p.fenced(sb) {
+		want.cpus = cpuset.Set{} // a reload would bring it back, and void a partition that has grown into it
+	}
 	if !want.cpus.IsZero() {
 		adjust.SetLinuxCPUSetCPUs(p.text(want.cpus))
 	}

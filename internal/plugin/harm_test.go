@@ -82,6 +82,18 @@ func TestResizeThatALaterPluginFails(t *testing.T) {
 	}
 }
 
+func TestResizeThatKeepsFailing(t *testing.T) {
+	n := serving(t, withCgroups)
+	db, web := n.app("db", 4000), n.app("web", 500)
+	n.setCgroup(db.Pod.Linux.CgroupParent, "cpu.max", "200000 100000")
+	n.FailResize(db, nritest.Resources(2000))
+	n.FailResize(web, nritest.Resources(700))
+	n.app("next", 2000)
+	if cpus, _ := n.kernel(web); cpus != "0,4" || n.cgroup(db.Pod.Linux.CgroupParent, "cpu.max") != "max 100000" {
+		t.Errorf("web has CPUs %s, and the pod of db the quota %s", cpus, n.cgroup(db.Pod.Linux.CgroupParent, "cpu.max"))
+	}
+}
+
 func TestPodQuotaThatCouldNotBeGivenBack(t *testing.T) {
 	n := serving(t, withCgroups)
 	db := n.app("db", 2000)

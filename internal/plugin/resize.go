@@ -33,11 +33,11 @@ func (p *Plugin) UpdateContainer(ctx context.Context, pod *api.PodSandbox, ctr *
 			return nil
 		}
 		p.withdrawResize(c.ID)
+		p.followPodQuota(sb)
 		pending := &resize{sandbox: sb, change: settingOf(resources.GetCpu()), expires: p.Now().Add(resizeTime)}
 		pending.size, pending.period = c.resized(resources)
 		proposal, err := p.state.ProposeResize(sb.ID, c.ID, pending.size)
 		if err := p.refused(err); err != nil {
-			p.followPodQuota(sb)
 			return err
 		}
 		p.resizes[c.ID] = pending
@@ -105,15 +105,6 @@ func (p *Plugin) PostUpdateContainer(ctx context.Context, pod *api.PodSandbox, c
 func (p *Plugin) followPodQuota(sb *sandbox) {
 	p.readPodQuota(sb)
 	p.dirty = true
-}
-
-func (p *Plugin) resizing(sb *sandbox) bool {
-	for _, pending := range p.resizes {
-		if pending.sandbox == sb {
-			return true
-		}
-	}
-	return false
 }
 
 func (p *Plugin) expireResizes() {
