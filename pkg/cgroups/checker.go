@@ -24,11 +24,14 @@ type checked struct {
 
 // NewChecker returns a Checker, which must be closed.
 func NewChecker(t *Tree) *Checker {
-	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
-	if err != nil {
-		fd = -1
+	c := &Checker{tree: t, inotify: -1, known: map[string]*checked{}}
+	if !t.onThisMachine() {
+		return c
 	}
-	return &Checker{tree: t, inotify: fd, known: map[string]*checked{}}
+	if fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC); err == nil {
+		c.inotify = fd
+	}
+	return c
 }
 
 // Close releases the watches.
@@ -71,7 +74,8 @@ func (c *Checker) Names(group, cpus string) (bool, error) {
 		was = &checked{cpus: unknown, watches: c.watch(group)}
 		c.known[group] = was
 	}
-	if was.asked = true; was.cpus == cpus {
+	was.asked = true
+	if was.cpus == cpus {
 		return true, nil
 	}
 	same, err := c.tree.Names(group, cpus)
@@ -82,6 +86,9 @@ func (c *Checker) Names(group, cpus string) (bool, error) {
 }
 
 func (c *Checker) watch(group string) (watches []int) {
+	if c.inotify < 0 {
+		return nil
+	}
 	for _, group := range c.tree.layers(group) {
 		if watch, err := unix.InotifyAddWatch(c.inotify, dir(c.tree.cpuset, group)+"/"+cpusFile, unix.IN_MODIFY|unix.IN_ATTRIB); err == nil {
 			watches = append(watches, watch)

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/kernel"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
@@ -17,8 +18,8 @@ const (
 	crunChild = "/container"
 )
 
-func readSet(dir, name string) (cpuset.Set, error) {
-	list, err := read(dir, name)
+func (t *Tree) readSet(dir, name string) (cpuset.Set, error) {
+	list, err := t.kernel.Read(dir, name)
 	if err != nil {
 		return cpuset.Set{}, err
 	}
@@ -26,17 +27,17 @@ func readSet(dir, name string) (cpuset.Set, error) {
 }
 
 func (t *Tree) hasCrunChild(group string) bool {
-	return t.unified && strings.HasSuffix(group, ".scope") && exists(dir(t.cpuset, group+crunChild), cpusFile)
+	return t.unified && strings.HasSuffix(group, ".scope") && t.kernel.Exists(dir(t.cpuset, group+crunChild), cpusFile)
 }
 
 // Names reports whether the group names exactly these CPUs, given in the
 // kernel's format. It parses nothing, so that it is cheap enough to poll.
 func (t *Tree) Names(group, cpus string) (bool, error) {
-	list, err := read(dir(t.cpuset, group), cpusFile)
+	list, err := t.kernel.Read(dir(t.cpuset, group), cpusFile)
 	if err != nil || list != cpus || !t.hasCrunChild(group) {
 		return list == cpus, err
 	}
-	list, err = read(dir(t.cpuset, group+crunChild), cpusFile)
+	list, err = t.kernel.Read(dir(t.cpuset, group+crunChild), cpusFile)
 	return list == cpus || list == "", err
 }
 
@@ -56,30 +57,30 @@ func (t *Tree) EffectiveCPUs(group string) (cpuset.Set, error) {
 
 func (t *Tree) innermost(group, file string) (cpuset.Set, error) {
 	if t.hasCrunChild(group) {
-		if set, err := readSet(dir(t.cpuset, group+crunChild), file); err != nil || !set.IsZero() {
+		if set, err := t.readSet(dir(t.cpuset, group+crunChild), file); err != nil || !set.IsZero() {
 			return set, err
 		}
 	}
-	return readSet(dir(t.cpuset, group), file)
+	return t.readSet(dir(t.cpuset, group), file)
 }
 
 // SetCPUs writes a group's cpuset and reads it back.
 func (t *Tree) SetCPUs(group string, set cpuset.Set) error {
 	at, list := dir(t.cpuset, group), set.String()
 	if t.unified {
-		t.systemd.remember(at, "AllowedCPUs", bitmask(set)) // first, so that no older value is sent after the write
+		t.systemd.remember(at, kernel.AllowedCPUs, bitmask(set)) // first, so that no older value is sent after the write
 	}
-	err := write(at, cpusFile, list)
+	err := t.write(at, cpusFile, list)
 	if errors.Is(err, unix.EBUSY) && !t.unified {
-		err = setNested(at, set)
+		err = t.setNested(at, set)
 	}
 	if err == nil && t.hasCrunChild(group) {
-		err = write(at+crunChild, cpusFile, list)
+		err = t.write(at+crunChild, cpusFile, list)
 	}
 	if err != nil {
 		return err
 	}
-	got, err := read(at, cpusFile)
+	got, err := t.kernel.Read(at, cpusFile)
 	if err == nil && got != list {
 		err = fmt.Errorf("%s/%s reads %q after %q was written", at, cpusFile, got, list)
 	}
@@ -87,35 +88,35 @@ func (t *Tree) SetCPUs(group string, set cpuset.Set) error {
 }
 
 // setNested moves a v1 group that has groups of its own, which must stay within it at every step.
-func setNested(at string, set cpuset.Set) error {
-	old, err := readSet(at, cpusFile)
+func (t *Tree) setNested(at string, set cpuset.Set) error {
+	old, err := t.readSet(at, cpusFile)
 	if err == nil {
-		err = write(at, cpusFile, old.Union(set).String())
+		err = t.write(at, cpusFile, old.Union(set).String())
 	}
-	for _, child := range subdirs(at) {
-		if own, _ := readSet(at+"/"+child, cpusFile); err == nil && !own.Within(set) {
-			err = setNested(at+"/"+child, set)
+	for _, child := range t.kernel.Subdirs(at) {
+		if own, _ := t.readSet(at+"/"+child, cpusFile); err == nil && !own.Within(set) {
+			err = t.setNested(at+"/"+child, set)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return write(at, cpusFile, set.String())
+	return t.write(at, cpusFile, set.String())
 }
 
 // Reattach returns tasks to their v1 cpuset. When a group's last CPU goes
 // offline, the kernel moves them to its parent, and never back.
 func (t *Tree) Reattach(group string) error {
-	if t.unified || !t.kernel || t.cpu == t.cpuset {
+	if t.unified || !t.mounted || t.cpu == t.cpuset {
 		return nil
 	}
-	inside, err := read(dir(t.cpuset, group), "cgroup.procs")
+	inside, err := t.kernel.Read(dir(t.cpuset, group), "cgroup.procs")
 	if err != nil || inside != "" {
 		return err
 	}
-	pids, err := read(dir(t.cpu, group), "cgroup.procs")
+	pids, err := t.kernel.Read(dir(t.cpu, group), "cgroup.procs")
 	for pid := range strings.FieldsSeq(pids) {
-		if failed := write(dir(t.cpuset, group), "cgroup.procs", pid); !errors.Is(failed, unix.ESRCH) {
+		if failed := t.write(dir(t.cpuset, group), "cgroup.procs", pid); !errors.Is(failed, unix.ESRCH) {
 			err = errors.Join(err, failed)
 		}
 	}
@@ -126,7 +127,8 @@ func (t *Tree) Reattach(group string) error {
 // of kubepods, and in no partition but ours.
 func (t *Tree) OpenToPods(kubepods string, online, ourPartitions cpuset.Set) cpuset.Set {
 	cpus, err := t.EffectiveCPUs(kubepods)
-	if cpus = cpus.Union(ourPartitions).Intersect(online); err != nil || cpus.IsZero() {
+	cpus = cpus.Union(ourPartitions).Intersect(online)
+	if err != nil || cpus.IsZero() {
 		return online
 	}
 	return cpus

@@ -34,18 +34,17 @@ func (p Partition) Valid() bool { return p.Kind == "root" || p.Kind == "isolated
 
 // CanPartition returns why this process cannot make partitions, if it cannot.
 func (t *Tree) CanPartition() error {
-	header, caps := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
 	switch {
 	case !t.Nests():
 		return fmt.Errorf("partitions need the cpuset controller of cgroup v2, and this node has %s", t)
-	case !exists(t.cpuset, "cpuset.cpus.isolated") && !exists(t.cpuset, exclusiveFile) &&
-		!slices.ContainsFunc(subdirs(t.cpuset), func(child string) bool { return exists(t.cpuset+"/"+child, exclusiveFile) }):
+	case !t.kernel.Exists(t.cpuset, "cpuset.cpus.isolated") && !t.kernel.Exists(t.cpuset, exclusiveFile) &&
+		!slices.ContainsFunc(t.kernel.Subdirs(t.cpuset), func(child string) bool { return t.kernel.Exists(t.cpuset+"/"+child, exclusiveFile) }):
 		return errors.New("partitions need Linux 6.11 or later: there is no " + exclusiveFile)
-	case needsCPUsAbove():
+	case t.needsCPUsAbove():
 		return errors.New("partitions need Linux 6.11 or later: this kernel makes none below a cgroup that names no CPUs")
-	case unix.Capget(&header, &caps[0]) != nil || caps[0].Effective&(1<<unix.CAP_SYS_ADMIN) == 0:
+	case !t.kernel.HasSysAdmin():
 		return ErrNoCapability
-	case errors.Is(unix.Access(t.cpuset+"/cgroup.procs", unix.W_OK), unix.EROFS):
+	case t.kernel.ReadOnly(t.cpuset):
 		return fmt.Errorf("partitions need %s to be mounted writable", t.cpuset)
 	}
 	return nil
@@ -53,11 +52,8 @@ func (t *Tree) CanPartition() error {
 
 // needsCPUsAbove reports whether the kernel limits an exclusive list to the group's
 // own cpuset.cpus, which is empty for kubepods and pods. So it was from 6.7 to 6.10.
-func needsCPUsAbove() bool {
-	var name unix.Utsname
-	var major, minor int
-	_ = unix.Uname(&name)
-	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)
+func (t *Tree) needsCPUsAbove() bool {
+	major, minor := t.kernel.Version()
 	return major == 6 && minor >= 7 && minor < 11
 }
 
@@ -67,17 +63,17 @@ var ErrNoCapability = errors.New("partitions need CAP_SYS_ADMIN")
 // Partition returns a group's partition.
 func (t *Tree) Partition(group string) Partition {
 	at := dir(t.cpuset, group)
-	kind, err := read(at, partitionFile)
+	kind, err := t.kernel.Read(at, partitionFile)
 	if err != nil {
 		return Partition{}
 	}
-	_, err = unix.Getxattr(at, ownerMark, nil)
-	p := Partition{Ours: err == nil}
+	p := Partition{Ours: t.kernel.Marked(at, ownerMark)}
 	if kind != noPartition {
 		p.Kind = kind
 	}
-	if p.CPUs, _ = readSet(at, exclusiveFile); p.CPUs.IsZero() && p.Kind != "" {
-		p.CPUs, _ = readSet(at, cpusFile)
+	p.CPUs, _ = t.readSet(at, exclusiveFile)
+	if p.CPUs.IsZero() && p.Kind != "" {
+		p.CPUs, _ = t.readSet(at, cpusFile)
 	}
 	return p
 }
@@ -92,7 +88,7 @@ func (t *Tree) SetPartition(group string, cpus cpuset.Set, isolated bool) error 
 	if !old.Ours && (old.Kind != "" || !old.CPUs.IsZero()) || slices.ContainsFunc(ancestors(group), t.isPartition) {
 		return ErrForeignPartition
 	}
-	if err := unix.Setxattr(at, ownerMark, []byte("1"), 0); err != nil {
+	if err := t.kernel.Mark(at, ownerMark); err != nil {
 		return fmt.Errorf("marking %s: %w", at, err)
 	}
 	for _, above := range ancestors(group) {
@@ -100,12 +96,12 @@ func (t *Tree) SetPartition(group string, cpus cpuset.Set, isolated bool) error 
 			return err
 		}
 	}
-	if err := write(at, exclusiveFile, cpus.String()); err != nil {
+	if err := t.write(at, exclusiveFile, cpus.String()); err != nil {
 		return err
 	}
 	if now := t.Partition(group); now.Kind != kind {
 		// An invalid partition is judged anew only when it is made anew.
-		if err := errors.Join(write(at, partitionFile, noPartition), write(at, partitionFile, kind)); err != nil {
+		if err := errors.Join(t.write(at, partitionFile, noPartition), t.write(at, partitionFile, kind)); err != nil {
 			return err
 		}
 	}
@@ -126,7 +122,7 @@ func (t *Tree) ClearPartition(group string, cpus cpuset.Set) error {
 		return nil
 	}
 	if old.Ours {
-		err := errors.Join(write(at, partitionFile, noPartition), write(at, exclusiveFile, ""), unix.Removexattr(at, ownerMark))
+		err := errors.Join(t.write(at, partitionFile, noPartition), t.write(at, exclusiveFile, ""), t.kernel.Unmark(at, ownerMark))
 		if err != nil && !Gone(err) {
 			return err
 		}
@@ -148,16 +144,16 @@ func (t *Tree) withdraw(group string, cpus cpuset.Set) error {
 }
 
 func (t *Tree) isPartition(group string) bool {
-	kind, err := read(dir(t.cpuset, group), partitionFile)
+	kind, err := t.kernel.Read(dir(t.cpuset, group), partitionFile)
 	return err == nil && kind != noPartition
 }
 
 func (t *Tree) editExclusive(group string, edit func(cpuset.Set) cpuset.Set) error {
-	old, err := readSet(dir(t.cpuset, group), exclusiveFile)
+	old, err := t.readSet(dir(t.cpuset, group), exclusiveFile)
 	if err != nil || edit(old).Equal(old) {
 		return err
 	}
-	err = write(dir(t.cpuset, group), exclusiveFile, edit(old).String())
+	err = t.write(dir(t.cpuset, group), exclusiveFile, edit(old).String())
 	if edit(old).IsZero() && errors.Is(err, unix.EINVAL) {
 		// Without a list the group's whole cpuset would count, and a sibling's partition
 		// is in that. The stale list confines nobody, and a later sweep tries again.

@@ -52,7 +52,8 @@ func ParsePod(parent string) (Pod, bool) {
 		names, pod.Kubepods, pod.QoS = names[1:], path.Dir(pod.Kubepods), qos
 	}
 	uid, ok := strings.CutPrefix(strings.Join(names, "-"), "pod")
-	if pod.UID = uid; slice {
+	pod.UID = uid
+	if slice {
 		pod.UID = strings.ReplaceAll(uid, "_", "-")
 	}
 	if !ok || uid == "" || !slice && len(names) > 1 || !isKubepods(path.Base(pod.Kubepods)) {
@@ -77,7 +78,8 @@ func ContainerGroup(cgroupsPath string) string {
 	if parts := strings.Split(cgroupsPath, ":"); len(parts) == 3 {
 		group = expand(parts[0]) + "/" + strings.TrimPrefix(parts[1]+"-"+parts[2], "-") + ".scope"
 	}
-	if group = path.Clean("/" + group); group == "/" {
+	group = path.Clean("/" + group)
+	if group == "/" {
 		return ""
 	}
 	return group

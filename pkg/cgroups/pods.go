@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/kernel"
 )
 
 var (
@@ -29,7 +31,7 @@ func (t *Tree) FindKubepods(known ...string) []string {
 	found := slices.Clone(known)
 	var search func(hierarchy, group string, depth int)
 	search = func(hierarchy, group string, depth int) {
-		for _, name := range subdirs(hierarchy + group) {
+		for _, name := range t.kernel.Subdirs(hierarchy + group) {
 			switch child := group + "/" + name; {
 			case isKubepods(name):
 				found = append(found, child)
@@ -50,13 +52,13 @@ func (t *Tree) FindKubepods(known ...string) []string {
 func (t *Tree) Pods(kubepods string) []Pod {
 	var pods []Pod
 	var units []os.DirEntry
-	if t.systemd != nil && isSlice(kubepods) {
-		units, _ = os.ReadDir(systemdDir + "/transient")
+	if t.systemd != nil && t.onThisMachine() && isSlice(kubepods) {
+		units, _ = os.ReadDir(kernel.SystemdDir + "/transient")
 	}
 	for qos, parent := range map[QoS]string{Guaranteed: kubepods, Burstable: Class(kubepods, Burstable), BestEffort: Class(kubepods, BestEffort)} {
 		names := map[string]bool{}
 		for _, hierarchy := range t.hierarchies {
-			for _, name := range subdirs(hierarchy + parent) {
+			for _, name := range t.kernel.Subdirs(hierarchy + parent) {
 				names[name] = true
 			}
 		}
@@ -89,6 +91,9 @@ type Removal struct {
 // that appears later makes the removal fail.
 func (t *Tree) PlanRemoval(group string) Removal {
 	var r Removal
+	if !t.onThisMachine() {
+		return r
+	}
 	var list func(dir string)
 	list = func(dir string) {
 		var stat unix.Stat_t
@@ -96,7 +101,7 @@ func (t *Tree) PlanRemoval(group string) Removal {
 			return
 		}
 		if stat.Nlink != 2 { // 2 is a directory with no other in it
-			for _, child := range subdirs(dir) {
+			for _, child := range t.kernel.Subdirs(dir) {
 				list(dir + "/" + child)
 			}
 		}
@@ -133,7 +138,7 @@ func (r Removal) Do(ctx context.Context) error {
 	if r.slice == "" {
 		return nil
 	}
-	err := stopSlice(ctx, r.slice)
+	err := kernel.Linux{}.StopSlice(ctx, r.slice)
 	if err != nil && len(r.dirs) > 0 {
 		_ = unix.Mkdir(r.dirs[len(r.dirs)-1], 0o755) // only by its cgroup is a slice found again that is not transient
 	}

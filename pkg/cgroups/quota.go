@@ -5,9 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/containerd/cgroups/v3/cgroup2"
-	specs "github.com/opencontainers/runtime-spec/specs-go"
-
+	"github.com/nri-cpupin/nri-cpupin/internal/kernel"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
@@ -20,7 +18,7 @@ func Unreachable(period int64) int64 { return cpuset.Limit * period }
 // MisreadsNoQuota reports whether NoQuota in the group's spec may throttle it instead: crun
 // (seen in 1.21) passes -1 to systemd as an unsigned number, which comes out as 1% of a CPU.
 func (t *Tree) MisreadsNoQuota(group string) bool {
-	return t.kernel && strings.HasSuffix(group, ".scope")
+	return t.mounted && strings.HasSuffix(group, ".scope")
 }
 
 // layers returns the groups whose quotas all bind a container.
@@ -34,7 +32,8 @@ func (t *Tree) layers(group string) []string {
 // Quota returns the CFS quota and period that bind a group, in microseconds.
 func (t *Tree) Quota(group string) (quota int64, period uint64, err error) {
 	for _, layer := range t.layers(group) {
-		if quota, period, err = t.ownQuota(layer); err != nil || quota != NoQuota {
+		quota, period, err = t.ownQuota(layer)
+		if err != nil || quota != NoQuota {
 			break
 		}
 	}
@@ -44,10 +43,10 @@ func (t *Tree) Quota(group string) (quota int64, period uint64, err error) {
 func (t *Tree) ownQuota(group string) (quota int64, period uint64, err error) {
 	var quotaText, periodText string
 	if t.unified {
-		quotaText, err = read(dir(t.cpu, group), "cpu.max")
+		quotaText, err = t.kernel.Read(dir(t.cpu, group), "cpu.max")
 		quotaText, periodText, _ = strings.Cut(strings.Replace(quotaText, "max", "-1", 1), " ")
-	} else if quotaText, err = read(dir(t.cpu, group), "cpu.cfs_quota_us"); err == nil {
-		periodText, err = read(dir(t.cpu, group), "cpu.cfs_period_us")
+	} else if quotaText, err = t.kernel.Read(dir(t.cpu, group), "cpu.cfs_quota_us"); err == nil {
+		periodText, err = t.kernel.Read(dir(t.cpu, group), "cpu.cfs_period_us")
 	}
 	if err == nil {
 		quota, err = strconv.ParseInt(quotaText, 10, 64)
@@ -76,26 +75,22 @@ func (t *Tree) SetQuota(group string, quota int64) error {
 }
 
 func (t *Tree) writeQuota(group string, quota int64, period uint64) error {
-	perSecond, cpu := uint64(math.MaxUint64), &specs.LinuxCPU{Period: &period}
-	if quota != NoQuota { // cgroups/v3 writes "max" only for a quota that is absent
+	perSecond := uint64(math.MaxUint64)
+	if quota != NoQuota {
 		// systemd keeps whole percents, so round up as runc does.
-		perSecond, cpu.Quota = (uint64(quota)*1e6/period+9999)/1e4*1e4, &quota
+		perSecond = (uint64(quota)*1e6/period + 9999) / 1e4 * 1e4
 	}
-	t.systemd.remember(dir(t.cpu, group), "CPUQuotaPerSecUSec", perSecond)
+	t.systemd.remember(dir(t.cpu, group), kernel.CPUQuota, perSecond)
 	if !t.unified {
-		return write(dir(t.cpu, group), "cpu.cfs_quota_us", strconv.FormatInt(quota, 10))
+		return t.write(dir(t.cpu, group), "cpu.cfs_quota_us", strconv.FormatInt(quota, 10))
 	}
-	manager, err := cgroup2.Load(group, cgroup2.WithMountpoint(t.cpu))
-	if err != nil {
-		return err
-	}
-	return manager.Update(cgroup2.ToResources(&specs.LinuxResources{CPU: cpu}))
+	return t.kernel.WriteCPUMax(dir(t.cpu, group), quota, period)
 }
 
 // Throttled returns in how many periods a group has been throttled.
 func (t *Tree) Throttled(group string) (periods uint64) {
 	for _, layer := range t.layers(group) {
-		stat, _ := read(dir(t.cpu, layer), "cpu.stat") // none without the cpu controller
+		stat, _ := t.kernel.Read(dir(t.cpu, layer), "cpu.stat") // none without the cpu controller
 		for line := range strings.Lines(stat) {
 			if text, ok := strings.CutPrefix(line, "nr_throttled "); ok {
 				count, _ := strconv.ParseUint(strings.TrimSpace(text), 10, 64)

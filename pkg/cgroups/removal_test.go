@@ -3,13 +3,17 @@ package cgroups
 import (
 	"context"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/kernel"
 )
 
 func TestSliceThatCannotBeStoppedIsFoundAgain(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel() // so that no systemd is asked anything
 	group := t.TempDir()
-	if err := (Removal{dirs: []string{group}, slice: "nri_cpupin_test.slice"}).Do(ctx); err == nil || !exists(group, ".") {
-		t.Errorf("error %v, and its cgroup exists: %t", err, exists(group, "."))
+	err := Removal{dirs: []string{group}, slice: "nri_cpupin_test.slice"}.Do(ctx)
+	exists := kernel.Linux{}.Exists(group, ".")
+	if err == nil || !exists {
+		t.Errorf("error %v, and its cgroup exists: %t", err, exists)
 	}
 }

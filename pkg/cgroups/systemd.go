@@ -8,17 +8,9 @@ import (
 	"path"
 	"strings"
 	"sync"
-	"time"
 
-	"github.com/coreos/go-systemd/v22/dbus"
-	godbus "github.com/godbus/dbus/v5"
-
+	"github.com/nri-cpupin/nri-cpupin/internal/kernel"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
-)
-
-const (
-	systemdDir     = "/run/systemd"
-	systemdTimeout = 10 * time.Second
 )
 
 // systemd queues the values that were written to slices behind systemd's back. It
@@ -28,7 +20,8 @@ const (
 // It is never told of a scope. Setting any property applies all of them again, which
 // resets a container's memory.oom.group and takes away the devices that a hook gave it.
 type systemd struct {
-	wake chan struct{}
+	kernel kernel.Kernel
+	wake   chan struct{}
 
 	mu     sync.Mutex
 	untold map[unitProperty]any // guarded by mu
@@ -36,8 +29,8 @@ type systemd struct {
 
 type unitProperty struct{ dir, name string }
 
-func newSystemd() *systemd {
-	return &systemd{wake: make(chan struct{}, 1), untold: map[unitProperty]any{}}
+func newSystemd(k kernel.Kernel) *systemd {
+	return &systemd{kernel: k, wake: make(chan struct{}, 1), untold: map[unitProperty]any{}}
 }
 
 func (s *systemd) remember(dir, property string, value any) {
@@ -88,27 +81,23 @@ func (t *Tree) TellSystemd(ctx context.Context) error {
 	if t.systemd == nil {
 		return nil
 	}
-	return withSystemd(ctx, func(ctx context.Context, conn *dbus.Conn) error {
-		return t.systemd.deliver(func(unit string, property dbus.Property) error {
-			return conn.SetUnitPropertiesContext(ctx, unit, true, property)
-		})
-	})
+	return t.kernel.WithSystemd(ctx, t.systemd.deliver)
 }
 
-func (s *systemd) deliver(set func(unit string, property dbus.Property) error) (err error) {
+func (s *systemd) deliver(set kernel.SetProperty) (err error) {
 	failed := map[unitProperty]any{}
 	for key, value, ok := s.next(); ok; key, value, ok = s.next() {
 		delete(failed, key)
-		if !exists(key.dir, ".") {
+		if !s.kernel.Exists(key.dir, ".") {
 			continue // systemd would keep a drop-in for a slice that is gone
 		}
 		unit := path.Base(key.dir)
-		failure := set(unit, dbus.Property{Name: key.name, Value: godbus.MakeVariant(value)})
-		if failure == nil || !exists(key.dir, ".") {
+		failure := set(unit, key.name, value)
+		if failure == nil || !s.kernel.Exists(key.dir, ".") {
 			continue
 		}
 		failed[key], err = value, fmt.Errorf("setting %s of %s: %w", key.name, unit, failure)
-		if _, answered := errors.AsType[godbus.Error](failure); !answered {
+		if !errors.Is(failure, kernel.ErrRefused) {
 			break
 		}
 	}
@@ -121,29 +110,7 @@ func (s *systemd) deliver(set func(unit string, property dbus.Property) error) (
 // SystemdRestoresCPUs reports whether somebody has set AllowedCPUs on a group's scope
 // since it was made, so that a reload brings that value back.
 func (t *Tree) SystemdRestoresCPUs(group string) bool {
-	return t.systemd != nil && exists(systemdDir+"/transient", path.Base(group)+".d/50-AllowedCPUs.conf")
-}
-
-// stopSlice makes systemd forget a slice. An ordinary stop would also stop, and
-// so kill, any scope that has appeared in it; this mode stops the slice alone.
-func stopSlice(ctx context.Context, unit string) error {
-	return withSystemd(ctx, func(ctx context.Context, conn *dbus.Conn) error {
-		_, err := conn.StopUnitContext(ctx, unit, "ignore-requirements", nil)
-		return err
-	})
-}
-
-// withSystemd connects anew each time: systemd sends every signal to a direct
-// client, and drops it when it re-executes.
-func withSystemd(ctx context.Context, use func(context.Context, *dbus.Conn) error) error {
-	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
-	defer cancel()
-	conn, err := dbus.NewSystemdConnectionContext(ctx)
-	if err != nil {
-		return fmt.Errorf("connecting to systemd: %w", err)
-	}
-	defer conn.Close()
-	return use(ctx, conn)
+	return t.systemd != nil && t.kernel.Exists(kernel.SystemdDir+"/transient", path.Base(group)+".d/50-AllowedCPUs.conf")
 }
 
 func bitmask(set cpuset.Set) []byte {

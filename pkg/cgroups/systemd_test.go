@@ -4,19 +4,18 @@ import (
 	"os"
 	"testing"
 
-	"github.com/coreos/go-systemd/v22/dbus"
-	godbus "github.com/godbus/dbus/v5"
+	"github.com/nri-cpupin/nri-cpupin/internal/kernel"
 )
 
 func TestSystemdIsToldOfSlicesUntilItAccepts(t *testing.T) {
-	s, root := newSystemd(), t.TempDir()
+	s, root := newSystemd(kernel.Linux{}), t.TempDir()
 	for _, unit := range []string{"/pod.slice", "/container.scope"} {
 		must(t, os.Mkdir(root+unit, 0o755))
 		s.remember(root+unit, "AllowedCPUs", []byte{1})
 	}
-	for round, answer := range []error{godbus.Error{Name: "refused"}, os.ErrDeadlineExceeded, nil} {
+	for round, answer := range []error{kernel.ErrRefused, os.ErrDeadlineExceeded, nil} {
 		var units []string
-		err := s.deliver(func(unit string, _ dbus.Property) error {
+		err := s.deliver(func(unit, _ string, _ any) error {
 			units = append(units, unit)
 			return answer
 		})

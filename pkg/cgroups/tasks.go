@@ -22,26 +22,27 @@ type Task struct {
 func (t *Tree) Occupied(group string) bool {
 	return slices.ContainsFunc(t.hierarchies, func(hierarchy string) bool {
 		// Unlike the list of tasks, this also counts one that is half-way out.
-		if events, err := read(dir(hierarchy, group), "cgroup.events"); err == nil {
+		if events, err := t.kernel.Read(dir(hierarchy, group), "cgroup.events"); err == nil {
 			return strings.Contains(events, "populated 1")
 		}
-		pids, err := pidsBelow(dir(hierarchy, group))
+		pids, err := t.pidsBelow(dir(hierarchy, group))
 		return len(pids) > 0 || err != nil
 	})
 }
 
-func pidsBelow(dir string) ([]string, error) {
-	list, err := read(dir, "cgroup.procs")
-	if Gone(err) && !exists(dir, ".") {
+func (t *Tree) pidsBelow(dir string) ([]string, error) {
+	list, err := t.kernel.Read(dir, "cgroup.procs")
+	if Gone(err) && !t.kernel.Exists(dir, ".") {
 		return nil, nil
 	}
 	if Gone(err) {
 		err = nil
 	}
 	pids := strings.Fields(list)
-	for _, child := range subdirs(dir) {
-		more, failed := pidsBelow(dir + "/" + child)
-		if pids = append(pids, more...); failed != nil {
+	for _, child := range t.kernel.Subdirs(dir) {
+		more, failed := t.pidsBelow(dir + "/" + child)
+		pids = append(pids, more...)
+		if failed != nil {
 			err = failed
 		}
 	}
@@ -52,7 +53,7 @@ func pidsBelow(dir string) ([]string, error) {
 func (t *Tree) Tasks(group string) []Task {
 	var pids []int
 	for _, hierarchy := range t.hierarchies {
-		list, _ := pidsBelow(dir(hierarchy, group))
+		list, _ := t.pidsBelow(dir(hierarchy, group))
 		for _, text := range list {
 			if pid, err := strconv.Atoi(text); err == nil {
 				pids = append(pids, pid)
@@ -79,9 +80,9 @@ func (t *Tree) frozen(pid int, group string) bool {
 	name := group[strings.LastIndex(group, "/")+1:]
 	return slices.ContainsFunc(t.hierarchies, func(hierarchy string) bool {
 		_, below, _ := strings.Cut(legacy["freezer"], name)
-		state, _ := read(dir(hierarchy, group+below), "freezer.state")
+		state, _ := t.kernel.Read(dir(hierarchy, group+below), "freezer.state")
 		_, below, _ = strings.Cut(unified, name)
-		events, _ := read(dir(hierarchy, group+below), "cgroup.events")
+		events, _ := t.kernel.Read(dir(hierarchy, group+below), "cgroup.events")
 		return state == "FROZEN" || strings.Contains(events, "frozen 1")
 	})
 }

@@ -15,23 +15,30 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/kernel"
 )
 
 // Tree is the cgroup hierarchies below one directory. It is safe for concurrent use.
 type Tree struct {
+	kernel      kernel.Kernel
 	hierarchies []string
 	cpuset, cpu string // the hierarchies that have these controllers, if any
 	unified     bool   // cgroup v2 alone
-	kernel      bool   // not a copy in plain files
+	mounted     bool   // not a copy in plain files
 	systemd     *systemd
 }
 
 // Open finds the hierarchies at root: cgroup v2, a directory of v1 hierarchies,
 // or a subtree of any one. A root with none gives a Tree that is Empty.
-func Open(root string) *Tree {
-	t := &Tree{unified: exists(root, "cgroup.controllers")}
+func Open(root string) *Tree { return OpenOn(kernel.Linux{}, root) }
+
+// OpenOn is Open on another kernel than this machine's, for the tests of this module.
+// Removal and Tasks do not work there.
+func OpenOn(k kernel.Kernel, root string) *Tree {
+	t := &Tree{kernel: k, unified: k.Exists(root, "cgroup.controllers")}
 	isGroup := func(dir string) bool {
-		return exists(dir, "cgroup.procs") || exists(dir, "cgroup.controllers") || exists(dir, "cpuset.cpus")
+		return t.kernel.Exists(dir, "cgroup.procs") || t.kernel.Exists(dir, "cgroup.controllers") || t.kernel.Exists(dir, "cpuset.cpus")
 	}
 	if isGroup(root) {
 		t.hierarchies = []string{root}
@@ -47,27 +54,26 @@ func Open(root string) *Tree {
 	for _, dir := range t.hierarchies {
 		var controllers []string
 		if t.unified {
-			list, _ := read(dir, "cgroup.controllers")
+			list, _ := t.kernel.Read(dir, "cgroup.controllers")
 			controllers = strings.Fields(list)
 		}
-		if slices.Contains(controllers, "cpuset") || exists(dir, "cpuset.cpus") {
+		if slices.Contains(controllers, "cpuset") || t.kernel.Exists(dir, "cpuset.cpus") {
 			t.cpuset = dir
 		}
-		if slices.Contains(controllers, "cpu") || exists(dir, "cpu.cfs_quota_us") {
+		if slices.Contains(controllers, "cpu") || t.kernel.Exists(dir, "cpu.cfs_quota_us") {
 			t.cpu = dir
 		}
-		var stat unix.Statfs_t
-		t.kernel = unix.Statfs(dir, &stat) == nil && (stat.Type == unix.CGROUP_SUPER_MAGIC || stat.Type == unix.CGROUP2_SUPER_MAGIC)
+		t.mounted = k.IsCgroup(dir)
 	}
 	// systemd's unit names mean this tree only if it is the machine's whole tree.
-	if t.kernel && isMachineRoot(t.hierarchies[0]) && exists(systemdDir, "private") {
-		t.systemd = newSystemd()
+	if t.mounted && t.isMachineRoot(t.hierarchies[0]) && t.kernel.Exists(kernel.SystemdDir, "private") {
+		t.systemd = newSystemd(k)
 	}
 	return t
 }
 
-func isMachineRoot(dir string) bool {
-	return exists(dir, "release_agent") || exists(dir, "cgroup.controllers") && !exists(dir, "cgroup.type")
+func (t *Tree) isMachineRoot(dir string) bool {
+	return t.kernel.Exists(dir, "release_agent") || t.kernel.Exists(dir, "cgroup.controllers") && !t.kernel.Exists(dir, "cgroup.type")
 }
 
 // Empty reports whether there is no hierarchy.
@@ -77,7 +83,7 @@ func (t *Tree) Empty() bool { return len(t.hierarchies) == 0 }
 func (t *Tree) HasCPUSets() bool { return t.cpuset != "" }
 
 // Confines reports whether SetCPUs moves tasks, as it does not in a copy of a tree.
-func (t *Tree) Confines() bool { return t.kernel && t.HasCPUSets() }
+func (t *Tree) Confines() bool { return t.mounted && t.HasCPUSets() }
 
 // Nests reports whether a group's cpuset bounds every group below it, whatever
 // they name. So it is on v2; on v1 a parent cannot be narrower than a child.
@@ -96,7 +102,7 @@ func (t *Tree) String() string {
 
 // Exists reports whether some hierarchy has the group.
 func (t *Tree) Exists(group string) bool {
-	return group != "" && slices.ContainsFunc(t.hierarchies, func(dir string) bool { return exists(dir, group) })
+	return group != "" && slices.ContainsFunc(t.hierarchies, func(dir string) bool { return t.kernel.Exists(dir, group) })
 }
 
 // Children returns the groups directly below group that can have a cpuset.
@@ -104,7 +110,7 @@ func (t *Tree) Children(group string) []string {
 	if t.cpuset == "" || group == "" {
 		return nil
 	}
-	names := subdirs(filepath.Join(t.cpuset, group))
+	names := t.kernel.Subdirs(filepath.Join(t.cpuset, group))
 	for i, name := range names {
 		names[i] = group + "/" + name
 	}
@@ -126,67 +132,12 @@ func dir(hierarchy, group string) string {
 	return hierarchy + group
 }
 
-func exists(dir, name string) bool {
-	return dir != "" && unix.Access(dir+"/"+name, unix.F_OK) == nil
-}
+// onThisMachine reports whether system calls that bypass t.kernel reach the same cgroups.
+func (t *Tree) onThisMachine() bool { return t.kernel == kernel.Linux{} }
 
-func subdirs(dir string) (names []string) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if entry.IsDir() {
-			names = append(names, entry.Name())
-		}
-	}
-	return names
-}
-
-// read and write use bare system calls: os.File would add as many again, to
-// register each file with the poller, and these run for every container.
-func read(dir, name string) (string, error) {
-	var data []byte
-	err := withFile(dir, name, unix.O_RDONLY, func(fd int) error {
-		var buf [512]byte
-		for {
-			n, err := unix.Read(fd, buf[:])
-			if err != nil {
-				return err
-			}
-			// The kernel hands over a one-line file whole if it fits.
-			if data = append(data, buf[:n]...); n == 0 || n < len(buf) && name != "cgroup.procs" {
-				return nil
-			}
-		}
-	})
-	return strings.TrimSpace(string(data)), err
-}
-
-func write(dir, name, value string) error {
-	err := withFile(dir, name, unix.O_WRONLY|unix.O_TRUNC, func(fd int) error {
-		_, err := unix.Write(fd, []byte(value+"\n"))
-		return err
-	})
-	if err != nil {
+func (t *Tree) write(dir, name, value string) error {
+	if err := t.kernel.Write(dir, name, value); err != nil {
 		return fmt.Errorf("writing %q: %w", value, err)
 	}
 	return nil
-}
-
-func withFile(dir, name string, mode int, use func(fd int) error) error {
-	if dir == "" {
-		return fs.ErrNotExist
-	}
-	path := dir + "/" + name
-	for {
-		fd, err := unix.Open(path, mode|unix.O_CLOEXEC, 0)
-		if err == nil {
-			err = use(fd)
-			_ = unix.Close(fd)
-		}
-		if err == nil {
-			return nil
-		}
-		if !errors.Is(err, unix.EINTR) {
-			return &fs.PathError{Op: "cgroup", Path: path, Err: err}
-		}
-	}
 }

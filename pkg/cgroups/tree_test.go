@@ -47,8 +47,8 @@ func TestCrunChildFollowsItsScope(t *testing.T) {
 	must(t, tree.SetCPUs("/a.scope", cpuset.New(3)))
 	must(t, tree.SetQuota("/a.scope", NoQuota))
 	for _, dir := range []string{root + "/a.scope", root + "/a.scope/container"} {
-		cpus, _ := read(dir, cpusFile)
-		if quota, _ := read(dir, "cpu.max"); cpus != "3" || quota != "max 50000" {
+		cpus, _ := tree.kernel.Read(dir, cpusFile)
+		if quota, _ := tree.kernel.Read(dir, "cpu.max"); cpus != "3" || quota != "max 50000" {
 			t.Errorf("%s has CPUs %q and quota %q", dir, cpus, quota)
 		}
 	}
