@@ -136,6 +136,7 @@ func (k *Kernel) setExclusive(g *cgroup, list cpuset.Set) error {
 		k.take(g)
 	}
 	// A partition below ends if the list no longer has all its CPUs.
+	// Linux 6.12 overlooks a list that becomes empty; here that mistake shows too.
 	for _, holder := range slices.Clone(k.holders) {
 		if holder != g && !holder.partition.held.Within(k.granted(holder)) {
 			k.dissolve(holder)

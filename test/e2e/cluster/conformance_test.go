@@ -1,0 +1,19 @@
+package cluster
+
+import "testing"
+
+// The unit tests stand on internal/kerneltest. Here its scenario runs on a real kernel and systemd.
+func TestFakeKernelConformsToTheRealOne(t *testing.T) {
+	// The scenario takes CPUs for partitions of its own. None of the plugin's may hold
+	// them, and a running plugin would move its pods when they leave kubepods.
+	cpuset.install(t)
+	stopPlugin(t)
+
+	_, err := tryHost(`
+		CGO_ENABLED=0 go test -c -o "$CLUSTER_STATE/kerneltest" ./internal/kerneltest
+		tar -c -C "$CLUSTER_STATE" kerneltest | ssh -F "$CLUSTER_STATE/ssh_config" vm 'tar -x -C nri-cpupin'`)
+	must(t, err)
+	output, err := tryNode("nri-cpupin/kerneltest -test.v -test.run '^TestConformance$' -disposable-machine")
+	must(t, err)
+	must(t, contains("the test's output", output, "--- PASS: TestConformance/fake", "--- PASS: TestConformance/real"))
+}
