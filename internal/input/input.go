@@ -2,9 +2,7 @@
 package input
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -13,9 +11,10 @@ import (
 	"sort"
 	"strconv"
 	"strings"
-	"unicode/utf16"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxSize is the largest file that is read.
@@ -48,7 +47,8 @@ func Documents(data []byte) ([]*yaml.Node, error) {
 	text := Text(data)
 	nodes, err := decode(text)
 	if err == nil {
-		if node := tooWide(nodes); node != nil {
+		node := tooWide(nodes)
+		if node != nil {
 			return nil, fmt.Errorf("line %d: over %d keys stand side by side: check that it is the right file", node.Line, maxKeys)
 		}
 		return nodes, nil
@@ -63,7 +63,11 @@ func Documents(data []byte) ([]*yaml.Node, error) {
 			_, cut := decode(strings.Join(lines[:i+1], ""))
 			return cut != nil && cut.Error() == err.Error()
 		})
-		if line = strconv.Itoa(i + 1); strings.Contains(lines[i], "*") {
+		line = strconv.Itoa(i + 1)
+		switch {
+		case strings.HasPrefix(lines[i], "```"):
+			remedy = "remove the ``` lines, which are Markdown"
+		case strings.Contains(lines[i], "*"):
 			remedy = "put quotes around a value that starts with *, and " + remedy
 		}
 	}
@@ -75,7 +79,8 @@ func tooWide(nodes []*yaml.Node) *yaml.Node {
 		if node.Kind == yaml.MappingNode && len(node.Content) > 2*maxKeys {
 			return node
 		}
-		if inner := tooWide(node.Content); inner != nil {
+		inner := tooWide(node.Content)
+		if inner != nil {
 			return inner
 		}
 	}
@@ -83,9 +88,11 @@ func tooWide(nodes []*yaml.Node) *yaml.Node {
 }
 
 func decode(text string) (nodes []*yaml.Node, err error) {
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
 		var doc yaml.Node
-		switch err := decoder.Decode(&doc); {
+		err := decoder.Decode(&doc)
+		switch {
 		case errors.Is(err, io.EOF):
 			return nodes, nil
 		case err != nil:
@@ -98,15 +105,11 @@ func decode(text string) (nodes []*yaml.Node, err error) {
 
 // Text returns a file's text as UTF-8 with Unix line ends, whichever editor saved it.
 func Text(data []byte) string {
-	text := strings.ToValidUTF8(string(data), "\ufffd") // a comment in Latin-1 does no harm
-	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
-		if bytes.HasPrefix(data, []byte(mark)) {
-			units := make([]uint16, len(data)/2)
-			for i := range units {
-				units[i] = order.Uint16(data[2*i:])
-			}
-			text = string(utf16.Decode(units))
-		}
-	}
-	return strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
+	// It cannot fail: what is not UTF-8, such as a comment in Latin-1, becomes U+FFFD.
+	text, _, _ := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), unicode.UTF8.NewDecoder()), data)
+	return invisibles.Replace(string(text))
 }
+
+// invisibles evens out what an editor does not show: line ends, the no-break spaces of
+// text copied from a web page, and byte order marks left inside by joining files.
+var invisibles = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\ufeff", "")

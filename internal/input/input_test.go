@@ -32,10 +32,20 @@ func TestText(t *testing.T) {
 	}
 }
 
+func TestTextReplacesWhatIsNotUTF8(t *testing.T) {
+	for _, saved := range []string{"caf\xe9", "\ufeffcaf\xe9", "\xff\xfec\x00a\x00f\x00\xe9"} {
+		got := Text([]byte(saved))
+		if got != "caf\ufffd" {
+			t.Errorf("Text(%q) = %q", saved, got)
+		}
+	}
+}
+
 func TestSyntaxErrorsHaveTheirLine(t *testing.T) {
 	for fault, remedy := range map[string]string{
 		"\td: 1": "spaces", " d: 1": "spaces", "- d": "spaces", "d:0": "YAML", "d: \x01": "UTF-8",
 		"d: [0, 1": "YAML", `d: "0`: "YAML", `d: "0","1"`: "YAML", "d: [*]": "quotes", "d: *-system": "quotes",
+		"```yaml": "Markdown",
 	} {
 		_, err := Documents([]byte("# comment\na:\n  b: 1\n  c: [1]\n" + fault + "\ne: 1\nf: 1\n"))
 		if text := fmt.Sprint(err); !strings.HasPrefix(text, "line 5: ") || !strings.Contains(text, remedy) {
