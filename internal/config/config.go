@@ -21,6 +21,7 @@ const (
 )
 
 // Config is the file. Its tags are the schema: "yaml" names a key, and "oneof" lists its values.
+// A struct is a section. A new key needs only a field here, and its default in Default.
 type Config struct {
 	// ReservedCPUs is empty if the kubelet's reservation applies.
 	ReservedCPUs        cpuset.Set `yaml:"reservedCPUs"`
@@ -89,7 +90,8 @@ func (c *Config) Options(reserved cpuset.Set) policy.Options {
 // CheckCPUs validates reservedCPUs on one machine. Accepted is the reservation
 // that was in force before: its CPUs may have gone offline since, and that is no fault of the file.
 func (c *Config) CheckCPUs(online, accepted cpuset.Set) error {
-	switch absent := c.ReservedCPUs.Minus(online).Minus(accepted); {
+	absent := c.ReservedCPUs.Minus(online).Minus(accepted)
+	switch {
 	case !absent.IsZero():
 		return c.Fault("reservedCPUs", fmt.Errorf("CPU %s is offline or unknown; choose from the online CPUs, %s", absent, online))
 	case online.Within(c.ReservedCPUs) && !c.ReservedCPUs.Equal(accepted):
@@ -100,7 +102,8 @@ func (c *Config) CheckCPUs(online, accepted cpuset.Set) error {
 
 // Fault returns err under the name of a key, and its line if the file sets it.
 func (c *Config) Fault(key string, err error) error {
-	if line := c.lines[key]; line > 0 {
+	line := c.lines[key]
+	if line > 0 {
 		return fmt.Errorf("line %d: %s: %w", line, key, err)
 	}
 	return fmt.Errorf("%s: %w", key, err)
@@ -108,7 +111,8 @@ func (c *Config) Fault(key string, err error) error {
 
 func (c *Config) check() error {
 	var errs []error
-	if err := c.Options(cpuset.Set{}).Contradiction(); err != nil {
+	err := c.Options(cpuset.Set{}).Contradiction()
+	if err != nil {
 		errs = append(errs, c.Fault("policyOptions", err))
 	}
 	if c.OrphanCleanup.Interval < 10*time.Millisecond {

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -92,6 +93,7 @@ func TestEveryKey(t *testing.T) {
 var spellings = map[string][]string{
 	"": {
 		"\n", "# nothing\n", "---\n", "\ufeff", "{}", "null", "policyOptions:\n  # full-pcpus-only: true\n", "reservedCPUs: []", "reservedCPUs:",
+		"sandboxedRuntimes:", "mode: !!null x", "annotations: {namespaces: ~}", "{alignment: &none {}, annotations: *none}",
 		"mode: enforce\nenforcement: cpuset\nonInvalidCheckpoint: repair\npolicyOptions: {prefer-align-cpus-by-uncorecache: true}\n" +
 			"orphanCleanup: {enabled: true, interval: 30s, gracePeriod: 2m}",
 	},
@@ -99,6 +101,7 @@ var spellings = map[string][]string{
 	`reservedCPUs: "0-1"`: {
 		"reservedCPUs: 0-1\r\n", "\ufeffreservedCPUs: 0-1", "---\nreservedCPUs: 0-1\n---\n", "# why\nreservedCPUs: 0,1 # two\n...\n",
 		`reservedCPUs: "0, 1"`, "reservedCPUs: [0, 1]", "reservedCPUs:\r\n- 0\r\n- '1'\r\n", `{"reservedCPUs": "0-1"}`, "reservedCPUs: |\n  0-1\n",
+		"---\n# empty\n---\nreservedCPUs: 0-1",
 	},
 	"policyOptions: {full-pcpus-only: true}":                   {`policyOptions: {full-pcpus-only: "true"}`, "policyOptions:\n  full-pcpus-only: Yes"},
 	"orphanCleanup: {enabled: false}":                          {`orphanCleanup: {enabled: "false"}`, "orphanCleanup: {enabled: off}"},
@@ -141,6 +144,11 @@ var faults = map[string][]string{
 	"\norphanCleanup: false":                  {"line 2: orphanCleanup: ", "with the keys enabled"},
 	"\nexcludeNamespaces: ['[a']":             {"line 2: excludeNamespaces: ", "* for any text"},
 	"\nexcludeNamespaces: [“kube-system”]":    {"line 2: excludeNamespaces: ", "lower-case"},
+	"\nnull: 1":                               {`line 2: unknown key "null"`},
+	"\n<<: {mode: observe}":                   {`line 2: unknown key "<<"`},
+	"\n? [mode]\n: observe":                   {"line 2: unknown key"},
+	"\nreservedCPUs:\n- 0\n- x":               {"line 2: reservedCPUs: "},
+	"excludeNamespaces: &a x\nmode: *a":       {"line 2: mode: "},
 	"reservedCPUs=0":                          {"line 1: ", `"key: value"`},
 	"\npolicyOptions: {full-pcpus-only: true, distribute-cpus-across-cores: true}":    {"line 2: policyOptions: full-pcpus-only", "turn one off"},
 	"alignment: {policy: single-numa-node}\npolicyOptions: {align-by-socket: true}\n": {"line 2: policyOptions: align-by-socket", "turn one off"},
@@ -149,10 +157,39 @@ var faults = map[string][]string{
 func TestErrorsNameLineKeyAndRemedy(t *testing.T) {
 	for text, want := range faults {
 		_, err := Parse([]byte(text), Default())
-		if wantError(t, err, want...); strings.Contains(fmt.Sprint(err), "\n") {
+		wantError(t, err, want...)
+		if strings.Contains(fmt.Sprint(err), "\n") {
 			t.Errorf("one fault gave several errors: %v", err)
 		}
 	}
+}
+
+func TestEachFaultHasALineInTheFilesOrder(t *testing.T) {
+	_, err := Parse([]byte("typo: 1\nmode: x\nalignment:\n  scop: pod\n  policy: x\nmode: observe\npinMemory: 2"), Default())
+	want := []string{"1: unknown key", "2: mode: ", "4: unknown key", "5: alignment.policy: ", "6: mode is set", "7: pinMemory: "}
+	got := strings.Split(fmt.Sprint(err), "\n")
+	if !slices.EqualFunc(got, want, func(line, start string) bool { return strings.HasPrefix(line, "line "+start) }) {
+		t.Errorf("got:\n%v\nwant lines %q", err, want)
+	}
+}
+
+func TestKeysOfNewTypesNeedOnlyAField(t *testing.T) {
+	type limits struct {
+		Count  int            `yaml:"count"`
+		Socket string         `yaml:"socket"`
+		Shares map[string]int `yaml:"shares"`
+	}
+	var target struct {
+		Quiet struct {
+			Limits limits `yaml:"limits"`
+		} `yaml:"quiet"`
+	}
+	_, err := decodeStrictly([]byte("quiet: {limits: {count: 3, socket: /Run/x, shares: {a: 1}}}"), &target)
+	if err != nil || !reflect.DeepEqual(target.Quiet.Limits, limits{3, "/Run/x", map[string]int{"a": 1}}) {
+		t.Errorf("got %+v, %v", target, err)
+	}
+	_, err = decodeStrictly([]byte("quiet:\n  limits:\n    count: many\n    sockt: x"), &target)
+	wantError(t, err, "line 3: quiet.limits.count: ", `line 4: unknown key "quiet.limits.sockt"; did you mean quiet.limits.socket?`)
 }
 
 func TestLimits(t *testing.T) {
@@ -160,17 +197,24 @@ func TestLimits(t *testing.T) {
 	for i := 1; i < 64; i++ {
 		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i, i-1)
 	}
+	distinct := ""
+	for i := range 1000 {
+		distinct += fmt.Sprintf("k%d: 1\n", i)
+	}
 	for want, text := range map[string]string{
-		"max depth":         "mode: " + strings.Repeat("[", 500_000),
-		"it is nested":      "mode: " + strings.Repeat("[", 1000) + strings.Repeat("]", 1000),
-		"is nested":         "mode: &self [*self]",
-		`unknown key "a0"`:  laughs + "mode: *a63",
-		"aliases expand":    "excludeNamespaces: [&a " + strings.Repeat("x", 2000) + strings.Repeat(", *a", 1000) + "]",
-		"over 1024 names":   "excludeNamespaces: " + strings.Repeat("a,", 1025),
-		`unknown key "many`: strings.Repeat("many: 1\n", 1000),
+		"max depth":                      "mode: " + strings.Repeat("[", 500_000),
+		"it is nested":                   "mode: " + strings.Repeat("[", 1000) + strings.Repeat("]", 1000),
+		"is nested":                      "mode: &self [*self]",
+		`unknown key "a0"`:               laughs + "mode: *a63",
+		"aliases expand":                 "excludeNamespaces: [&a " + strings.Repeat("x", 2000) + strings.Repeat(", *a", 1000) + "]",
+		"over 1024 names":                "excludeNamespaces: " + strings.Repeat("a,", 1025),
+		`unknown key "k0"`:               distinct,
+		"alignment.policy: it is nested": "&top {alignment: {policy: *top}, annotations: *top}",
+		`unknown key "many`:              strings.Repeat("many: 1\n", 1000),
 	} {
 		_, err := Parse([]byte(text), Default())
-		if wantError(t, err, want); strings.Count(fmt.Sprint(err), "\n") >= maxErrors {
+		wantError(t, err, want)
+		if strings.Count(fmt.Sprint(err), "\n") >= maxErrors {
 			t.Errorf("%s: over %d errors", want, maxErrors)
 		}
 	}
@@ -233,7 +277,10 @@ func FuzzParse(f *testing.F) {
 					t.Errorf("an error without its line: %q", line)
 				}
 			}
-		} else if first := printed(t, c); printed(t, parse(t, first)) != first {
+			return
+		}
+		first := printed(t, c)
+		if printed(t, parse(t, first)) != first {
 			t.Errorf("this reads back differently:\n%s", first)
 		}
 	})

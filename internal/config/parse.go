@@ -1,202 +1,230 @@
 package config
 
 import (
+	"cmp"
+	"encoding"
 	"errors"
 	"fmt"
-	"path"
+	"io"
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/input"
-	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
-const (
-	maxErrors    = 20
-	maxListItems = 1024
-)
+const maxErrors = 20
 
-// Namespaces and runtime handlers are DNS labels.
-var namePattern = regexp.MustCompile(`^[-a-z0-9_.*?^\[\]]+$`)
+// The decoder reports faults as text only.
+var (
+	decoderFault = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	unknownField = regexp.MustCompile(`(?s)^field (.*) not found in type `)
+)
 
 // Parse reads a file over the given defaults. Its error has one line for each fault.
 func Parse(data []byte, defaults Config) (Config, error) {
-	docs, err := input.Documents(data)
-	if err != nil {
+	c := defaults
+	lines, err := decodeStrictly(data, &c)
+	if lines == nil {
 		return Config{}, err
 	}
-	if len(docs) > 1 {
-		return Config{}, fmt.Errorf("line %d: a second YAML document begins; keep all settings in one", docs[1].Line)
-	}
-	c := defaults
-	c.lines = map[string]int{}
-	p := parser{lines: c.lines}
-	if len(docs) == 1 {
-		p.section(docs[0], reflect.ValueOf(&c).Elem(), "")
-	}
-	if err := errors.Join(append(p.errs, c.check())...); err != nil {
+	c.lines = lines
+	err = errors.Join(err, c.check())
+	if err != nil {
 		return Config{}, err
 	}
 	return c, nil
 }
 
-// A parser walks the schema, not the file, so no nesting or alias can lead it far.
+// decodeStrictly fills the struct that target points to, as far as the file's faults allow.
+// It returns the line of each key, or nil if the file is not one YAML document.
+func decodeStrictly(data []byte, target any) (map[string]int, error) {
+	docs, err := input.Documents(data)
+	if err != nil {
+		return nil, err
+	}
+	if len(docs) > 1 {
+		return nil, fmt.Errorf("line %d: a second YAML document begins; keep all settings in one", docs[1].Line)
+	}
+	p := &parser{lines: map[string]int{}}
+	top := p.newSection("", reflect.ValueOf(target).Elem())
+	decoder := yaml.NewDecoder(strings.NewReader(input.Text(data)))
+	decoder.KnownFields(true)
+	// Empty documents may stand around the one with the settings.
+	for err == nil {
+		err = decoder.Decode(top)
+	}
+	if !errors.Is(err, io.EOF) {
+		top.report(err, 1)
+	}
+	return p.lines, p.err()
+}
+
+// A parser collects what the sections and settings learn from one file.
 type parser struct {
-	lines map[string]int
-	errs  []error
+	sections []*section
+	lines    map[string]int // by a key's full name, such as "alignment.scope"
+	faults   []fault
 }
 
-func (p *parser) fail(node *yaml.Node, format string, args ...any) {
-	p.errs = append(p.errs, fmt.Errorf("line %d: %s", node.Line, fmt.Sprintf(format, args...)))
+type fault struct {
+	line int
+	text string
 }
 
-func (p *parser) section(node *yaml.Node, into reflect.Value, prefix string) {
-	keys := keysOf(into.Type())
-	if node.Kind != yaml.MappingNode {
-		p.fail(node, "%swrite \"key: value\" lines, with the keys %s", strings.Replace(prefix, ".", ": ", 1), strings.Join(keys, ", "))
-		return
+func (p *parser) fail(line int, format string, args ...any) {
+	p.faults = append(p.faults, fault{line, fmt.Sprintf(format, args...)})
+}
+
+// err returns the first faults, in the order of the file.
+func (p *parser) err() error {
+	slices.SortStableFunc(p.faults, func(a, b fault) int { return cmp.Compare(a.line, b.line) })
+	var errs []error
+	for _, f := range p.faults[:min(len(p.faults), maxErrors)] {
+		errs = append(errs, fmt.Errorf("line %d: %s", f.line, f.text))
 	}
-	for i := 0; i+1 < len(node.Content) && len(p.errs) < maxErrors; i += 2 {
-		key, value := node.Content[i], resolve(node.Content[i+1])
-		name, field := prefix+key.Value, slices.Index(keys, key.Value)
-		if field < 0 {
-			p.fail(key, "unknown key %.60q; did you mean %s? The keys here are %s", name, nearest(key.Value, prefix), strings.Join(keys, ", "))
+	return errors.Join(errs...)
+}
+
+// A section is what the decoder fills in place of one of Config's structs. That lets
+// Config have plain types, such as bool, which cannot have an UnmarshalYAML method.
+type section struct {
+	parser *parser
+	name   string // empty at the top of the file
+	keys   []string
+	// fields points to a struct with the same tags, and a *section or *setting for each field.
+	fields any
+}
+
+func (p *parser) newSection(name string, target reflect.Value) *section {
+	s := &section{parser: p, name: name}
+	p.sections = append(p.sections, s)
+	var fields []reflect.StructField
+	var readers []any
+	for field, value := range target.Fields() {
+		if !field.IsExported() {
 			continue
 		}
-		if first := p.lines[name]; first > 0 {
-			p.fail(key, "%s is set on line %d too; keep one", name, first)
-			continue
+		key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		var reader any = &setting{p, s.fullName(key), value.Addr().Interface(), field.Tag.Get("oneof")}
+		if isSection(value) {
+			reader = p.newSection(s.fullName(key), value)
 		}
-		p.lines[name] = key.Line
-		switch target := into.Field(field); {
-		case value.ShortTag() == "!!null":
-		case isSection(target.Type()):
-			p.section(value, target, name+".")
-		default:
-			if err := set(target.Addr().Interface(), value, into.Type().Field(field).Tag.Get("oneof")); err != nil {
-				p.fail(key, "%s: %v", name, err)
-			}
-		}
+		s.keys = append(s.keys, key)
+		fields = append(fields, reflect.StructField{Name: field.Name, Tag: field.Tag, Type: reflect.TypeOf(reader)})
+		readers = append(readers, reader)
 	}
+	standIn := reflect.New(reflect.StructOf(fields))
+	for i, reader := range readers {
+		standIn.Elem().Field(i).Set(reflect.ValueOf(reader))
+	}
+	s.fields = standIn.Interface()
+	return s
 }
 
-func resolve(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return node.Alias
-	}
-	return node
+func isSection(value reflect.Value) bool {
+	_, readsText := value.Addr().Interface().(encoding.TextUnmarshaler)
+	return value.Kind() == reflect.Struct && !readsText
 }
 
-func isSection(t reflect.Type) bool { return t.Kind() == reflect.Struct && t.Name() == "" }
-
-func keysOf(t reflect.Type) (keys []string) {
-	for field := range t.Fields() {
-		if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "" {
-			keys = append(keys, key)
-		}
+func (s *section) fullName(key string) string {
+	if s.name == "" {
+		return key
 	}
-	return keys
+	return s.name + "." + key
 }
 
-func set(target any, node *yaml.Node, oneOf string) (err error) {
-	text, err := flatten(node)
+// UnmarshalYAML takes a function and not a node, since Node.Decode would forget KnownFields.
+func (s *section) UnmarshalYAML(decode func(any) error) error {
+	var raw rawNode
+	err := decode(&raw)
 	if err != nil {
 		return err
 	}
-	switch target := target.(type) {
-	case *cpuset.Set:
-		*target, err = cpuset.Parse(text)
-	case *[]string:
-		*target = strings.Fields(strings.ReplaceAll(text, ",", " "))
-		for _, pattern := range *target {
-			if _, bad := path.Match(pattern, ""); bad != nil || !namePattern.MatchString(pattern) {
-				return fmt.Errorf("%.40q can match no name; write lower-case letters, digits and dashes, and * for any text", pattern)
-			}
+	if raw.node.Kind != yaml.MappingNode {
+		remedy := `write "key: value" lines, with the keys ` + strings.Join(s.keys, ", ")
+		if s.name != "" {
+			remedy = s.name + ": " + remedy
 		}
-		if len(*target) > maxListItems {
-			return fmt.Errorf("it has over %d names; write * for any text", maxListItems)
-		}
-	case *bool:
-		word := strings.ToLower(text)
-		if *target = word == "true" || word == "yes" || word == "on"; !*target && word != "false" && word != "no" && word != "off" {
-			return fmt.Errorf("%.40q is not allowed; write true or false", text)
-		}
-	case *time.Duration:
-		duration, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
-		if err != nil || duration < 0 {
-			return fmt.Errorf("%.40q is not allowed; write a duration with its unit, such as 30s or 2m", text)
-		}
-		*target = duration
-	case *string:
-		if *target = strings.ToLower(text); !slices.Contains(strings.Split(oneOf, ", "), *target) {
-			return fmt.Errorf("%.40q is not allowed; write one of %s", text, oneOf)
-		}
+		s.parser.fail(raw.node.Line, "%s", remedy)
+		return nil
 	}
-	return err
+	s.prepareKeys(raw.node)
+	err = decode(s.fields)
+	if err != nil {
+		s.report(err, raw.node.Line)
+	}
+	return nil
 }
 
-// flatten returns a value's text; that of a list is its items with commas between.
-func flatten(node *yaml.Node) (string, error) {
-	nodes := []*yaml.Node{node}
-	if node.Kind == yaml.SequenceNode {
-		nodes = node.Content
-	}
-	var items []string
-	size := 0
-	for _, item := range nodes {
-		if item = resolve(item); item.Kind != yaml.ScalarNode {
-			return "", errors.New("it is nested; write one value, or a flat list")
+// prepareKeys notes the line of each key, and rewrites those that the decoder would handle badly.
+func (s *section) prepareKeys(mapping *yaml.Node) {
+	var kept []*yaml.Node
+	lines := map[string]int{}
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		key, value := pair[0], pair[1]
+		known := slices.Contains(s.keys, key.Value)
+		first := lines[key.Value]
+		// At a repeated key the decoder would give up the whole section, and hide its other faults.
+		if first > 0 {
+			if known {
+				s.parser.fail(key.Line, "%s is set on line %d too; keep one", s.fullName(key.Value), first)
+			}
+			continue
 		}
-		if size += len(item.Value); size > input.MaxSize {
-			return "", errors.New("its aliases expand to over 1 MiB; write the values out")
+		lines[key.Value] = key.Line
+		if known {
+			s.parser.lines[s.fullName(key.Value)] = key.Line
 		}
-		items = append(items, strings.TrimSpace(item.Value))
+		// Text tagged as null, as in "!!null x", would stop the decoder with no line.
+		if value.ShortTag() == "!!null" {
+			value = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}
+		}
+		// Unless a key is plain text, the decoder skips "null" without a word, and merges at "<<".
+		plain := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: key.Value, Line: key.Line}
+		kept = append(kept, plain, value)
 	}
-	return strings.Join(items, ","), nil
+	mapping.Content = kept
 }
 
-// nearest returns the valid key that is most like a misspelt or misplaced one.
-func nearest(key, prefix string) string {
-	key = strings.ToLower(key[:min(len(key), 60)])
-	best, least := "", 1<<30
-	var search func(t reflect.Type, section string)
-	search = func(t reflect.Type, section string) {
-		for i, name := range keysOf(t) {
-			distance := 2 * editDistance(key, strings.ToLower(name))
-			if section != prefix {
-				distance++
-			}
-			if distance < least {
-				best, least = section+name, distance
-			}
-			if field := t.Field(i).Type; isSection(field) {
-				search(field, name+".")
-			}
+// report puts the decoder's faults in an operator's words. Those without a line get sectionLine.
+func (s *section) report(err error, sectionLine int) {
+	for _, f := range decoderFaults(err) {
+		line := cmp.Or(f.line, sectionLine)
+		unknown := unknownField.FindStringSubmatch(f.text)
+		if unknown == nil {
+			s.parser.fail(line, "%.200q; write plain YAML, without tags", f.text)
+			continue
 		}
+		s.parser.fail(line, "unknown key %.60q; did you mean %s? The keys here are %s",
+			s.fullName(unknown[1]), nearest(unknown[1], s), strings.Join(s.keys, ", "))
 	}
-	search(reflect.TypeFor[Config](), "")
-	return best
 }
 
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
+// decoderFaults splits an error of the decoder. A fault's line is 0 if it names none.
+func decoderFaults(err error) []fault {
+	messages := []string{err.Error()}
+	var several *yaml.TypeError
+	if errors.As(err, &several) {
+		messages = several.Errors
 	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
+	var faults []fault
+	for _, message := range messages {
+		match := decoderFault.FindStringSubmatch(message)
+		line, _ := strconv.Atoi(match[1])
+		faults = append(faults, fault{line, match[2]})
 	}
-	return row[len(b)]
+	return faults
+}
+
+// A rawNode gets the decoder's own node, and not a copy.
+type rawNode struct{ node *yaml.Node }
+
+func (r *rawNode) UnmarshalYAML(node *yaml.Node) error {
+	r.node = node
+	return nil
 }
