@@ -67,9 +67,9 @@ func TestRuntimeRestart(t *testing.T) {
 	onEachRuntime(t, func(_ *testing.T, f *fixture) {
 		pinned := f.runPinned("before")
 		f.StopRuntime()
-		f.plugin.AwaitSynchronized(false)
+		f.plugin.AwaitDisconnected()
 		f.StartRuntime()
-		f.plugin.AwaitSynchronized(true)
+		f.plugin.AwaitSynchronized()
 
 		f.wantCPUs(pinned, f.exclusive)
 		f.wantCPUs(f.bystander, f.rest)

@@ -75,7 +75,7 @@ func compareQuotas(c *node.Container, container, pod int64) error {
 }
 
 // wantHolder checks that the status names c, and only c, as holding a CPU.
-func (f *fixture) wantHolder(c *node.Container) plugin.Container {
+func (f *fixture) wantHolder(c *node.Container) plugin.Container[string] {
 	f.t.Helper()
 	status := f.plugin.Status()
 	if len(status.Containers) != 1 || status.SharedCPUs != f.rest.String() {

@@ -38,12 +38,20 @@ func main() {
 	benchmarks[os.Args[1]](b)
 }
 
+// A side is one half of a comparison.
+type side string
+
+const (
+	withoutPlugin side = "without the plugin"
+	withPlugin    side = "with the plugin"
+)
+
 // alternate calls measure without the plugin and then with it, rounds times.
-func (b *bench) alternate(rounds int, measure func(withPlugin bool)) {
+func (b *bench) alternate(rounds int, measure func(side)) {
 	for range rounds {
-		measure(false)
+		measure(withoutPlugin)
 		b.plugin.Start()
-		measure(true)
+		measure(withPlugin)
 		b.plugin.Quit()
 		b.plugin.Reset()
 	}
@@ -68,10 +76,12 @@ func (b *bench) runShared(pods, containersPerPod int) {
 	}
 }
 
-// wantPinned keeps a benchmark from measuring something other than it claims.
-func (b *bench) wantPinned(c *node.Container, want bool) {
-	if cpus := c.CPUs(); (cpus.Size() == 1) != want {
-		b.t.Fatalf("%v may run on CPUs %s, want pinned=%t", c, cpus, want)
+// wantPlacement keeps a benchmark from measuring something other than it claims:
+// a container that asks for one CPU is pinned with the plugin, and only then.
+func (b *bench) wantPlacement(c *node.Container, s side) {
+	cpus := c.CPUs()
+	if (cpus.Size() == 1) != (s == withPlugin) {
+		b.t.Fatalf("%v may run on CPUs %s %s", c, cpus, s)
 	}
 }
 

@@ -37,15 +37,15 @@ func (b *bench) compareBeside(kind, script string) {
 		noise = append(noise, c)
 	}
 
-	samples := map[bool]*[len(probeColumns)][]float64{false: {}, true: {}}
-	b.alternate(neighbourRounds, func(withPlugin bool) {
-		for i, figure := range b.runProbe(withPlugin, noise[0]) {
-			samples[withPlugin][i] = append(samples[withPlugin][i], figure)
+	samples := map[side]*[len(probeColumns)][]float64{withoutPlugin: {}, withPlugin: {}}
+	b.alternate(neighbourRounds, func(s side) {
+		for i, figure := range b.runProbe(s, noise[0]) {
+			samples[s][i] = append(samples[s][i], figure)
 		}
 	})
 	fmt.Printf("\n%-22s %12s %12s %7s\n", kind+" neighbours", "not pinned", "pinned", "ratio")
 	for i, name := range probeColumns {
-		base, ours := median(samples[false][i]), median(samples[true][i])
+		base, ours := median(samples[withoutPlugin][i]), median(samples[withPlugin][i])
 		fmt.Printf("%-22s %12.0f %12.0f %7.2f\n", name, base, ours, ours/base)
 	}
 }
@@ -58,7 +58,7 @@ func (b *bench) withProbe(name string, milliCPU int64, script string) node.Spec 
 	return node.Spec{Name: name, MilliCPU: milliCPU, HostFile: probe, Command: []string{"sh", "-c", script, probe}}
 }
 
-func (b *bench) runProbe(pinned bool, neighbour *node.Container) (figures [len(probeColumns)]float64) {
+func (b *bench) runProbe(s side, neighbour *node.Container) (figures [len(probeColumns)]float64) {
 	pod := b.runPod(node.Guaranteed, 1000)
 	defer pod.Delete()
 	c := pod.RunSpec(b.withProbe("probe", 1000, `"$0" && sleep 2147483647`))
@@ -66,9 +66,9 @@ func (b *bench) runProbe(pinned bool, neighbour *node.Container) (figures [len(p
 	if _, err := fmt.Sscan(line, &figures[0], &figures[1], &figures[2], &figures[3]); err != nil {
 		b.t.Fatalf("the probe printed %q: %v", line, err)
 	}
-	b.wantPinned(c, pinned)
-	if both := c.CPUs().Intersection(neighbour.CPUs()); both.IsEmpty() != pinned {
-		b.t.Fatalf("the probe shares CPUs %q with its neighbour, want pinned=%t", both, pinned)
+	b.wantPlacement(c, s)
+	if both := c.CPUs().Intersection(neighbour.CPUs()); both.IsEmpty() != (s == withPlugin) {
+		b.t.Fatalf("the probe shares CPUs %q with its neighbour %s", both, s)
 	}
 	return figures
 }

@@ -19,7 +19,7 @@ const restWindow = time.Minute
 func (b *bench) rest() {
 	b.plugin.Start()
 	pod := b.runPod(node.Guaranteed, 1020)
-	b.wantPinned(pod.Run("app", 1000), true)
+	b.wantPlacement(pod.Run("app", 1000), withPlugin)
 	pod.Run("sidecar-0", 10)
 	pod.Run("sidecar-1", 10)
 	b.runShared(79, 3)

@@ -26,27 +26,27 @@ func (b *bench) start() {
 }
 
 func (b *bench) compareStarts(shared int) {
-	times := map[bool]*startTimes{false: {}, true: {}}
-	b.alternate(startRounds, func(withPlugin bool) {
+	times := map[side]*startTimes{withoutPlugin: {}, withPlugin: {}}
+	b.alternate(startRounds, func(s side) {
 		for range samplesPerRound {
-			b.sampleStart(times[withPlugin], withPlugin)
+			b.sampleStart(times[s], s)
 		}
 	})
 	row := func(name string, without, with []time.Duration) {
 		base, ours := median(without).Seconds(), median(with).Seconds()
 		fmt.Printf("%6d  %-28s %7.1f ms %7.1f ms %6.2f\n", shared, name, base*1000, ours*1000, ours/base)
 	}
-	row("pinned container", times[false].pinned, times[true].pinned)
-	row("next container after it", times[false].next, times[true].next)
-	row("(stopping the pinned pod)", times[false].stop, times[true].stop)
+	row("pinned container", times[withoutPlugin].pinned, times[withPlugin].pinned)
+	row("next container after it", times[withoutPlugin].next, times[withPlugin].next)
+	row("(stopping the pinned pod)", times[withoutPlugin].stop, times[withPlugin].stop)
 }
 
 // sampleStart times the stop too, since the pool widens there.
-func (b *bench) sampleStart(times *startTimes, withPlugin bool) {
+func (b *bench) sampleStart(times *startTimes, s side) {
 	pinnedPod, nextPod := b.runPod(node.Guaranteed, 1000), b.runPod(node.Burstable, 100)
 	var pinned *node.Container
 	record(&times.pinned, func() { pinned = pinnedPod.RunSpec(node.Spec{Name: "app", MilliCPU: 1000}) })
-	b.wantPinned(pinned, withPlugin)
+	b.wantPlacement(pinned, s)
 	record(&times.stop, pinnedPod.Stop)
 	record(&times.next, func() { nextPod.RunSpec(node.Spec{Name: "app", MilliCPU: 100}) })
 	pinnedPod.Delete()

@@ -46,7 +46,8 @@ func play(t check.T, stage stage) {
 
 	stage.runPod("db", node.Guaranteed, cpus*1000)
 	stage.run("db", "init", cpus*1000)
-	if s.pinned = stage.allowedCPUs("init"); int64(s.pinned.Size()) != cpus {
+	s.pinned = stage.allowedCPUs("init")
+	if int64(s.pinned.Size()) != cpus {
 		t.Fatalf("db/init asked for %d CPUs and may run on %s", cpus, s.pinned)
 	}
 	s.showPinned("db/init is pinned, and web makes room", "init")
@@ -68,7 +69,8 @@ func play(t check.T, stage stage) {
 func (s *story) showNonePinned(step string) {
 	var shared cpuset.CPUSet
 	check.Eventually(s.t, func() error {
-		if shared = s.stage.allowedCPUs("server"); !shared.Equals(s.stage.allCPUs()) {
+		shared = s.stage.allowedCPUs("server")
+		if !shared.Equals(s.stage.allCPUs()) {
 			return fmt.Errorf("web/server may run on %s, want %s", shared, s.stage.allCPUs())
 		}
 		return nil

@@ -84,10 +84,12 @@ func rootFilesystem() ([]byte, error) {
 }
 
 func staticBusybox() (path string, binary []byte, err error) {
-	if path, err = exec.LookPath("busybox"); err != nil {
+	path, err = exec.LookPath("busybox")
+	if err != nil {
 		return "", nil, err
 	}
-	if binary, err = os.ReadFile(path); err != nil {
+	binary, err = os.ReadFile(path)
+	if err != nil {
 		return "", nil, err
 	}
 	program, err := elf.NewFile(bytes.NewReader(binary))

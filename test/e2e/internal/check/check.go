@@ -27,16 +27,24 @@ func OK(t T, err error) {
 // Eventually waits until condition returns nil, or fails with its last error.
 func Eventually(t T, condition func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	Within(t, Patience, condition)
+}
+
+// Within is Eventually with a limit of the caller's.
+func Within(t T, limit time.Duration, condition func() error) {
+	t.Helper()
+	deadline := time.Now().Add(limit)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		began := time.Now()
 		err := condition()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("still after %v: %v", Patience, err)
+			t.Fatalf("still after %v: %v", limit, err)
 		}
-		time.Sleep(pause)
+		// Looking takes the node's CPU time, so look less often when it is slow.
+		time.Sleep(min(pause+3*time.Since(began), 3*time.Second))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/utils/cpuset"
 
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/affinity"
 	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
@@ -38,14 +39,9 @@ func allowedCPUs(t check.T, pid int) cpuset.CPUSet {
 // parseAllowedCPUs finds Cpus_allowed_list in text from /proc/PID/status.
 func parseAllowedCPUs(t check.T, status string) cpuset.CPUSet {
 	t.Helper()
-	_, rest, found := strings.Cut(status, "Cpus_allowed_list:")
-	if !found {
-		t.Fatalf("no Cpus_allowed_list in %q", status)
-	}
-	list, _, _ := strings.Cut(rest, "\n")
-	cpus, err := cpuset.Parse(strings.TrimSpace(list))
+	sets, err := affinity.Parse(status)
 	check.OK(t, err)
-	return cpus
+	return sets[0]
 }
 
 // cgroupOf returns the cgroup that sets a process's cpuset.

@@ -52,16 +52,27 @@ func (p *Plugin) Checkpoint() string { return filepath.Join(p.dir, "state", "che
 func (p *Plugin) Start(flags ...string) {
 	p.t.Helper()
 	p.Daemon = process.Start(p.t, filepath.Join(p.dir, "plugin.log"), slices.Concat([]string{Binary()}, p.flags, flags)...)
-	p.AwaitSynchronized(true)
+	p.AwaitSynchronized()
 }
 
-// AwaitSynchronized waits until the running plugin has, or has lost, the runtime.
-func (p *Plugin) AwaitSynchronized(want bool) {
+// AwaitSynchronized waits until the running plugin has the runtime.
+func (p *Plugin) AwaitSynchronized() {
+	p.t.Helper()
+	p.awaitLive("synchronized", func(s Status[string]) bool { return s.Synchronized })
+}
+
+// AwaitDisconnected waits until the running plugin has lost the runtime.
+func (p *Plugin) AwaitDisconnected() {
+	p.t.Helper()
+	p.awaitLive("not synchronized", func(s Status[string]) bool { return !s.Synchronized })
+}
+
+func (p *Plugin) awaitLive(want string, holds func(Status[string]) bool) {
 	p.t.Helper()
 	p.Await(func() error {
 		status, err := p.tryStatus()
-		if err == nil && (!status.Live || status.Synchronized != want) {
-			return fmt.Errorf("the plugin's status is %+v, want live and synchronized=%t", status, want)
+		if err == nil && (!status.Live || !holds(status)) {
+			return fmt.Errorf("the plugin's status is %+v, want live and %s", status, want)
 		}
 		return err
 	})
@@ -89,30 +100,15 @@ func (p *Plugin) Reset() {
 	}
 }
 
-// Status is what tests read of "nri-cpupin status -o json".
-type Status struct {
-	Live, Synchronized bool
-	SharedCPUs         string
-	Containers         []Container
-	Waiting            []Container
-	Refusals           []struct{ Pod, Name string }
-}
-
-// A Container is one entry of a Status.
-type Container struct {
-	Pod, Name, CPUs, State string
-	Late                   bool
-}
-
 // Status asks for the plugin's status.
-func (p *Plugin) Status() Status {
+func (p *Plugin) Status() Status[string] {
 	p.t.Helper()
 	status, err := p.tryStatus()
 	check.OK(p.t, err)
 	return status
 }
 
-func (p *Plugin) tryStatus() (status Status, err error) {
+func (p *Plugin) tryStatus() (status Status[string], err error) {
 	p.t.Helper()
 	result := p.Run("status", "-o", "json")
 	if result.ExitCode != 0 {
