@@ -30,7 +30,9 @@ func TestMigration(t *testing.T) {
 	// The gap that the spacer leaves tells adopted CPUs from newly chosen ones.
 	create(t, guaranteed("spacer", "2"))
 	awaitPod(t, "spacer", running)
-	create(t, guaranteed("veteran", "2"))
+	veteran := guaranteed("veteran", "2")
+	veteran.spec = object{"runtimeClassName": "crun"} // for the resize below
+	create(t, veteran)
 	awaitPod(t, "veteran", running)
 	remove(t, "spacer")
 	static = awaitKubeletPins(pins{"veteran/app": 2})

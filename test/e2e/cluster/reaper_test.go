@@ -27,7 +27,7 @@ func TestReaperUnderChurn(t *testing.T) {
 		var group sync.WaitGroup
 		for i := first; i < first+wave; i++ {
 			p := guaranteed(fmt.Sprint("brief-", i), []string{"1", "100m", "", "", ""}[i%5])
-			p.spec = object{"nodeName": "localhost"}
+			p.spec = object{"nodeName": "localhost", "runtimeClassName": "crun"} // quicker than runc
 			names = append(names, p.name)
 			// Lifetimes of up to a second hit different stages of a pod's start.
 			group.Go(func() { uids[i], errs[i] = createBriefly(p, time.Duration(i%9)*100*time.Millisecond) })

@@ -67,6 +67,9 @@ start_vm() {
 	network+=",guestfwd=tcp:$api_in_guest:443-cmd:busybox nc 127.0.0.1 $api_port"
 	# These spare the emulator work. With fixed addresses it translates a program once, not at each start.
 	local thrift="norandmaps mitigations=off init_on_alloc=0 nowatchdog tsc=reliable audit=0 apparmor=0 psi=0 lsm=capability cryptomgr.notests"
+	# The NUMA nodes are made up, so moving pages between them gains nothing. The
+	# other flag lets a process enter a cgroup without waiting for every CPU.
+	thrift+=" numa_balancing=disable cgroup_favordynmods=1"
 	start qemu "${qemu[@]}" "${machine[@]}" -nodefaults -display none -serial "file:$state/console.log" \
 		-smp 16,sockets=2,cores=4,threads=2 -m 4G \
 		-object memory-backend-ram,id=ram0,size=2G -numa node,memdev=ram0,cpus=0-7 \
