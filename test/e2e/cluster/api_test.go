@@ -93,19 +93,52 @@ type podInfo struct {
 	Metadata struct {
 		Name, UID, DeletionTimestamp string
 		Annotations                  map[string]string
+		Generation                   int
+	}
+	Spec struct {
+		Containers []struct {
+			Name      string
+			Resources resources
+		}
+		Tolerations []object
 	}
 	Status struct {
+		ObservedGeneration                       int
+		Conditions                               []struct{ Type, Reason, Message string }
 		Phase, PodIP, QOSClass                   string
 		ContainerStatuses, InitContainerStatuses []containerStatus
 	}
 }
 
 type containerStatus struct {
-	ContainerID  string
-	Ready        bool
-	RestartCount int
-	State        struct{ Waiting struct{ Message string } }
-	Resources    struct{ Requests struct{ CPU string } }
+	Name, ContainerID string
+	Ready             bool
+	RestartCount      int
+	State             struct{ Waiting struct{ Message string } }
+	Resources         resources
+}
+
+type resources struct{ Requests, Limits map[string]string }
+
+// container returns the status of the container of that name, which is empty until the kubelet reports.
+func (p podInfo) container(name string) containerStatus {
+	for _, c := range p.Status.ContainerStatuses {
+		if c.Name == name {
+			return c
+		}
+	}
+	return containerStatus{}
+}
+
+// resizeState is empty unless a resize is pending or in progress.
+func (p podInfo) resizeState() string {
+	var state string
+	for _, c := range p.Status.Conditions {
+		if strings.HasPrefix(c.Type, "PodResize") {
+			state += fmt.Sprint(c)
+		}
+	}
+	return state
 }
 
 // first returns the status of the pod's first container, which is empty until the kubelet reports.

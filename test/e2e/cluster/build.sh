@@ -11,6 +11,9 @@ guest=$cache/debian13-$(cksum <<<"$guest_packages" | cut -d' ' -f1)
 emulator=$cache/qemu-debian13
 qemu=("$emulator/usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2" --library-path "$emulator/usr/lib/x86_64-linux-gnu"
 	"$emulator/usr/bin/qemu-system-x86_64" -L "$emulator/usr/share/qemu" -L "$emulator/usr/share/seabios")
+# The tests upgrade from this commit.
+release=51b3955
+release_image=$cache/release-$release.tar
 PATH=$tools/bin:$PATH:/usr/sbin:/sbin
 
 as_root() {
@@ -73,4 +76,20 @@ build_root_disk() {
 	as_root mke2fs -q -t ext4 -d "$tree" "$guest/root.img"
 	as_root rm -rf --one-file-system "$tree"
 	touch "$guest/complete"
+}
+
+build_release() {
+	[[ ! -e $release_image ]] || return 0
+	local repository=$here/../../.. tree=$cache/release-$release
+	if ! git -C "$repository" cat-file -e "$release^{commit}" 2>/dev/null; then
+		say "NOT RUN: the upgrade from the release, since commit $release is not in this clone's history"
+		return 0
+	fi
+	say "building the image of the release, $release"
+	rm -rf "$tree"
+	mkdir -p "$tree"
+	git -C "$repository" archive "$release" | tar -x -C "$tree"
+	make -sC "$tree" image IMAGE=nri-cpupin:released VERSION="$release"
+	mv "$tree/dist/nri-cpupin.tar" "$release_image"
+	rm -rf "$tree"
 }

@@ -68,9 +68,10 @@ func setUp() error {
 			skopeo copy docker-archive:busybox.tar containers-storage:$name; done`
 	}
 	_, err = tryHost(`
-		kubectl delete pods --all
+		CGO_ENABLED=0 go -C test/e2e build -o "$CLUSTER_STATE/settings" ./cluster/settings
+		kubectl delete pods,resourcequotas --all
 		kubectl -n kube-system delete daemonset nri-cpupin --ignore-not-found
-		tar -c bin/nri-cpupin dist/nri-cpupin.tar deploy -C "$CLUSTER_STATE" busybox.tar |
+		tar -c bin/nri-cpupin dist/nri-cpupin.tar deploy -C "$CLUSTER_STATE" busybox.tar settings |
 			ssh -F "$CLUSTER_STATE/ssh_config" vm 'mkdir -p nri-cpupin && tar -x -C nri-cpupin'`)
 	if err != nil {
 		return err

@@ -34,9 +34,12 @@ func follow(t *testing.T, page, name string) string {
 	if b.onNode {
 		return onNode(t, "cd nri-cpupin\n%s", b.script)
 	}
-	image := "nri-cpupin:dev"
+	return onHost(t, "IMAGE=%s\n%s", pluginImage("dev"), b.script)
+}
+
+func pluginImage(tag string) string {
 	if runtimeService == "crio" {
-		image = "localhost/" + image
+		return "localhost/nri-cpupin:" + tag
 	}
-	return onHost(t, "IMAGE=%s\n%s", image, b.script)
+	return "nri-cpupin:" + tag
 }

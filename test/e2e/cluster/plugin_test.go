@@ -95,6 +95,11 @@ func (e enforcement) install(t *testing.T) {
 	if e == partition && !patched {
 		follow(t, "install.md", "partitions-on")
 	}
+	e.awaitRunning(t)
+}
+
+func (e enforcement) awaitRunning(t *testing.T) {
+	t.Helper()
 	awaitRollout(t)
 	awaitStatus(t, func(s status) error {
 		return errors.Join(equal("mode", s.Mode, "enforce"), equal("enforcement", s.Enforcement, e))
@@ -110,10 +115,15 @@ func (e enforcement) awaitPins(t *testing.T, more pins) snapshot {
 func (e enforcement) check(s snapshot, more pins) error {
 	want := maps.Clone(residentPins)
 	maps.Copy(want, more)
+	return s.check(want, e.guarded())
+}
+
+// guarded returns the cgroup whose processes are all kept off a pinned CPU.
+func (e enforcement) guarded() string {
 	if e == partition {
-		return s.check(want, "/sys/fs/cgroup")
+		return "/sys/fs/cgroup"
 	}
-	return s.check(want, kubepods)
+	return kubepods
 }
 
 func awaitRollout(t *testing.T) {

@@ -160,7 +160,29 @@ func startedOn(t *testing.T, name string, want cpus) {
 // resize changes the CPU of a pod's container app in place, and waits until the kubelet reports it done.
 func resize(t *testing.T, name, cpu string) {
 	t.Helper()
+	askToResize(t, cpu, pod{name: name})
+	awaitResized(t, cpu, pod{name: name})
+}
+
+func askToResize(t *testing.T, cpu string, pods ...pod) {
+	t.Helper()
 	app := object{"name": "app", "resources": container{cpu: cpu}.resources()}
-	must(t, send(http.MethodPatch, podsPath+name+"/resize", object{"spec": object{"containers": []object{app}}}))
-	awaitPod(t, name, func(p podInfo) error { return equal("the request of "+name, p.first().Resources.Requests.CPU, cpu) })
+	for _, p := range pods {
+		must(t, send(http.MethodPatch, podsPath+p.name+"/resize", object{"spec": object{"containers": []object{app}}}))
+	}
+}
+
+func awaitResized(t *testing.T, cpu string, pods ...pod) {
+	t.Helper()
+	for _, p := range pods {
+		awaitPod(t, p.name, func(info podInfo) error {
+			return errors.Join(upToDate(info), equal("the resize of "+p.name, info.resizeState(), ""),
+				equal("the request of "+p.name, info.container("app").Resources.Requests["cpu"], cpu))
+		})
+	}
+}
+
+// upToDate fails until the kubelet has reported on the pod's latest spec.
+func upToDate(p podInfo) error {
+	return equal("the generation in the status of "+p.Metadata.Name, p.Status.ObservedGeneration, p.Metadata.Generation)
 }

@@ -77,7 +77,8 @@ need_node() {
 }
 
 run_tests() {
-	(cd "$here" && CLUSTER_STATE=$state go test -count 1 -timeout 60m -v "$@")
+	build_release
+	(cd "$here" && CLUSTER_STATE=$state CLUSTER_RELEASE=$release_image go test -count 1 -timeout 3h -v "$@")
 }
 
 down() {
