@@ -13,10 +13,19 @@ func (s *State) Advance(now time.Time) []Decision {
 		return nil
 	}
 	for _, p := range inOrder(s.attention) {
-		if !now.Before(p.settleAt) {
+		if !now.Before(p.settleAt) && p.unsettled() {
 			s.settle(p.clone())
 		}
 	}
+	if s.triedAt != s.revision {
+		before := s.revision
+		s.refitAll()
+		s.triedAt = before
+	}
+	return s.done()
+}
+
+func (s *State) refitAll() {
 	// Those that have lost some CPUs go first, since making them whole moves the
 	// least. While that fails, the one that lacks most gives up the rest of its own.
 	for {
@@ -33,7 +42,6 @@ func (s *State) Advance(now time.Time) []Decision {
 		s.refit(s.pods[pod].clone(), worst.ID, true)
 	}
 	s.eachLacking(func(p *Pod, c *Container) { s.refit(p.clone(), c.ID, true) })
-	return s.done()
 }
 
 func (s *State) settle(p *Pod) {

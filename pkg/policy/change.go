@@ -84,7 +84,7 @@ func (s *State) outOfLine(p *Pod, c *Container) string {
 	if n.count == 0 {
 		return n.why
 	}
-	if why := s.misplaced(p, c, n); why != "" || c.Mems.IsZero() == s.memoryNodesFor(p, c).IsZero() {
+	if why := s.misplaced(p, c, n); why != "" || c.Mems.IsZero() != s.pinsMemoryOf(c) {
 		return why
 	}
 	return "pinMemory has changed"

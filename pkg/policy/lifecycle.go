@@ -162,6 +162,7 @@ func (s *State) endPod(sandbox, why string) {
 	p.Containers, p.earmarked = nil, cpuset.Set{}
 	s.commit(p)
 	delete(s.pods, sandbox)
+	delete(s.changed, sandbox)
 }
 
 // Drained records that the last task of an ended instance is gone.

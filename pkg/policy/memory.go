@@ -19,11 +19,15 @@ func (r *Request) memoryByPageSize() map[int64]int64 {
 	return bytes
 }
 
+func (s *State) pinsMemoryOf(c *Container) bool {
+	return s.opts.PinMemory && c.MemoryNodes.IsZero() && slices.ContainsFunc(s.machine.Nodes, func(node topology.Node) bool { return node.Memory > 0 })
+}
+
 // memoryNodesFor returns the cpuset.mems for c, or none if it is not ours to set:
 // the nodes of its CPUs, then the nearest others until its limits fit beside
 // those of the other pinned containers.
 func (s *State) memoryNodesFor(p *Pod, c *Container) cpuset.Set {
-	if !s.opts.PinMemory || !c.MemoryNodes.IsZero() {
+	if !s.pinsMemoryOf(c) {
 		return cpuset.Set{}
 	}
 	remoteness := func(node topology.Node) int {

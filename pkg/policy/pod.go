@@ -173,7 +173,10 @@ func (p *Pod) raiseBudget(milliCPU int) {
 
 // needsAttention reports whether Advance may have work to do for p.
 func (p *Pod) needsAttention() bool {
-	return !p.earmarked.IsZero() || nil != p.find(func(c *Container) bool {
-		return c.short() || p.overlapped(c) || c.Displaced && !c.held().IsZero()
-	})
+	return p.unsettled() || p.find(func(c *Container) bool { return c.short() || p.overlapped(c) }) != nil
+}
+
+// unsettled reports whether p keeps CPUs for containers that may be yet to come.
+func (p *Pod) unsettled() bool {
+	return !p.earmarked.IsZero() || p.find(func(c *Container) bool { return c.Displaced && !c.held().IsZero() }) != nil
 }

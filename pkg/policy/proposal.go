@@ -33,7 +33,7 @@ func (s *State) ProposeResize(sandbox, id string, size Size) (Proposal, error) {
 	proposal.Placement, _ = trial.Placement(sandbox, id)
 	proposal.PodCPUs, _ = trial.PodCPUs(sandbox)
 	if gained := trial.Held().Minus(s.Held()); !gained.IsZero() {
-		s.setAside[id] = gain{sandbox, gained}
+		s.setAside[id], s.changed[sandbox] = gain{sandbox, gained}, true
 		s.revision++
 	}
 	return proposal, nil
@@ -52,8 +52,9 @@ func (s *State) ConfirmResize(sandbox, id string, size Size) []Decision {
 
 // WithdrawResize frees what ProposeResize has set aside.
 func (s *State) WithdrawResize(id string) {
-	if _, ok := s.setAside[id]; ok {
+	if gain, ok := s.setAside[id]; ok {
 		delete(s.setAside, id)
+		s.changed[gain.sandbox] = true
 		s.revision++
 	}
 }
@@ -63,5 +64,6 @@ func (s *State) clone() *State {
 	c := *s
 	c.pods, c.attention, c.holders = maps.Clone(s.pods), maps.Clone(s.attention), maps.Clone(s.holders)
 	c.draining, c.setAside = slices.Clone(s.draining), maps.Clone(s.setAside)
+	c.changed = map[string]bool{}
 	return &c
 }

@@ -161,27 +161,36 @@ func assignments(pods []*Pod, draining []Drain, outOfLine func(*Pod, *Container)
 	var held cpuset.Set
 	for _, p := range pods {
 		held = held.Union(p.held())
-		for _, c := range p.Containers {
-			a := Assignment{p.Namespace, p.Name, c.Name, c.ID, c.Cgroup, Exclusive, c.CPUs, c.Idle, c.Mems, c.Late, c.Reason, ""}
-			switch {
-			case c.Stopped && c.held().IsZero():
-				continue
-			case c.Stopped && c.Displaced:
-				a.State, a.Reason = HeldStopped, "it has ended; kept for the pod's next container until the pod settles"
-			case c.Stopped:
-				a.State, a.Reason = HeldStopped, "it has stopped; kept for its restart"
-			case c.Want == 0:
-				a.State = InPool
-			case c.CPUs.IsZero():
-				a.State = Waits
-			case p.overlapped(c):
-				a.State, a.OutOfLine = PodShared, outOfLine(p, c)
-			default:
-				a.OutOfLine = outOfLine(p, c)
-			}
-			all = append(all, a)
-		}
+		all = append(all, podAssignments(p, outOfLine)...)
 	}
+	return append(all, lingering(draining, held)...)
+}
+
+func podAssignments(p *Pod, outOfLine func(*Pod, *Container) string) (all []Assignment) {
+	for _, c := range p.Containers {
+		a := Assignment{p.Namespace, p.Name, c.Name, c.ID, c.Cgroup, Exclusive, c.CPUs, c.Idle, c.Mems, c.Late, c.Reason, ""}
+		switch {
+		case c.Stopped && c.held().IsZero():
+			continue
+		case c.Stopped && c.Displaced:
+			a.State, a.Reason = HeldStopped, "it has ended; kept for the pod's next container until the pod settles"
+		case c.Stopped:
+			a.State, a.Reason = HeldStopped, "it has stopped; kept for its restart"
+		case c.Want == 0:
+			a.State = InPool
+		case c.CPUs.IsZero():
+			a.State = Waits
+		case p.overlapped(c):
+			a.State, a.OutOfLine = PodShared, outOfLine(p, c)
+		default:
+			a.OutOfLine = outOfLine(p, c)
+		}
+		all = append(all, a)
+	}
+	return all
+}
+
+func lingering(draining []Drain, held cpuset.Set) (all []Assignment) {
 	for _, d := range draining {
 		if cpus := d.CPUs.Minus(held); !cpus.IsZero() {
 			all = append(all, Assignment{

@@ -28,6 +28,10 @@ type State struct {
 	attention map[string]*Pod
 	holders   map[string]*Pod // the pods that belong in a Snapshot
 
+	changed map[string]bool // since TakeChanged
+	// Nothing that lacks CPUs can find them while the revision is still this one, unless its own pod has changed.
+	triedAt uint64
+
 	decisions []Decision // of the event in hand
 }
 
@@ -91,7 +95,7 @@ func (r *Refusal) Error() string {
 
 // New returns a State without pods. Usable is the CPUs that pods may run on.
 func New(t *topology.Topology, usable cpuset.Set, opts Options) *State {
-	s := &State{pods: map[string]*Pod{}, attention: map[string]*Pod{}, holders: map[string]*Pod{}, setAside: map[string]gain{}, opts: opts}
+	s := &State{pods: map[string]*Pod{}, attention: map[string]*Pod{}, holders: map[string]*Pod{}, setAside: map[string]gain{}, changed: map[string]bool{}, opts: opts}
 	s.SetMachine(t, usable)
 	return s
 }
@@ -178,7 +182,7 @@ func (s *State) edit(sandbox Sandbox) *Pod {
 
 func (s *State) commit(p *Pod) {
 	old := cmp.Or(s.pods[p.ID], &Pod{})
-	s.pods[p.ID] = p
+	s.pods[p.ID], s.changed[p.ID] = p, true
 	s.podsHold = s.podsHold.Minus(old.held()).Union(p.held())
 	stored := storedContainers(p)
 	if !reflect.DeepEqual(storedContainers(old), stored) {
@@ -186,6 +190,9 @@ func (s *State) commit(p *Pod) {
 	}
 	index(s.holders, p, len(stored) > 0)
 	index(s.attention, p, p.needsAttention())
+	if s.attention[p.ID] != nil || !old.earmarked.Equal(p.earmarked) {
+		s.triedAt = 0
+	}
 }
 
 func index(pods map[string]*Pod, p *Pod, belongs bool) {
