@@ -172,7 +172,7 @@ func (t *Tree) SweepPartitions(kubepods string, wanted func(group string) bool) 
 		case p.Ours && !wanted(group):
 			stale, err = stale.Union(p.CPUs), errors.Join(err, t.ClearPartition(group, p.CPUs))
 			return used
-		case p.Kind != "" || p.CPUs.IsZero():
+		case p.Kind != "" || p.CPUs.IsZero() && group != kubepods: // a pod's list can outlast that of kubepods
 			return p.CPUs
 		}
 		for _, child := range t.Children(group) {
