@@ -75,30 +75,30 @@ func BenchmarkReply(b *testing.B) {
 		b.Fatalf("%v: %s", err, out)
 	}
 	for _, scale := range []int{1, 10} {
-		ours, other := newNode(b, fmt.Sprintf("%dx64x2,numa=4,l3=16", 2*scale)), newNode(b, "1x2x1")
-		populate := func(n *node) {
-			n.server.AwaitPlugin(b)
+		ours, other := newHost(b, fmt.Sprintf("%dx64x2,numa=4,l3=16", 2*scale)), newHost(b, "1x2x1")
+		populate := func(n *host) {
+			n.Server.AwaitPlugin(b)
 			for i := range 40 * scale {
-				n.app(fmt.Sprint("resident-pinned", i), "", 4000)
+				n.App(fmt.Sprint("resident-pinned", i), 4000)
 			}
 			for i := range 200 * scale {
-				n.app(fmt.Sprint("resident-shared", i), "burstable", 500)
+				n.Burstable(fmt.Sprint("resident-shared", i), 500)
 			}
 		}
 		ours.launch(exec.CommandContext(b.Context(), binary, ours.args("--listen", "127.0.0.1:0")...))
 		populate(ours)
-		cmd := command(b, other.flags[1])
+		cmd := command(b, other.Socket)
 		cmd.Env = append(cmd.Env, roleVariable+"="+ours.status().SharedCPUs.String())
 		other.launch(cmd)
 		populate(other)
 
 		for _, kind := range []struct{ name, class string }{{"shared", "burstable"}, {"pinned", ""}} {
 			b.Run(fmt.Sprintf("%d-CPUs/%s", 256*scale, kind.name), func(b *testing.B) {
-				clocks := []*timed{{Plugin: ours.server}, {Plugin: other.server}}
+				clocks := []*timed{{Plugin: ours.Server}, {Plugin: other.Server}}
 				ours.Plugin, other.Plugin = clocks[0], clocks[1]
 				for b.Loop() {
-					for _, n := range []*node{ours, other} {
-						c := n.app("timed-"+kind.name, kind.class, 4000)
+					for _, n := range []*host{ours, other} {
+						c := n.Run(n.Pod("timed-"+kind.name, kind.class, 4000), "app", 4000)
 						n.Stop(c)
 						n.EndPod(c.Pod, true)
 						n.Nudge()

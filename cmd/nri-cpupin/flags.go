@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/nri-cpupin/nri-cpupin/internal/config"
 	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
+	"github.com/nri-cpupin/nri-cpupin/internal/logsink"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 )
@@ -94,16 +97,18 @@ func (f *flags) tree() *cgroups.Tree {
 	return cgroups.Open(cmp.Or(f.cgroupRoot, filepath.Join(f.sysfsRoot, "fs/cgroup")))
 }
 
-// logger sets up logrus's standard logger, which NRI's libraries write to as well.
-func (f *flags) logger() *logrus.Logger {
-	log := logrus.StandardLogger()
+// logger sets up logrus's standard logger, which NRI's libraries write to as well. The sink must be flushed.
+func (f *flags) logger() (*logrus.Logger, *logsink.Sink) {
+	signal.Ignore(syscall.SIGPIPE) // or a closed pipe on standard error would end the process
+	log, sink := logrus.StandardLogger(), logsink.New(os.Stderr)
 	level, _ := logrus.ParseLevel(f.logLevel) // the flag allows only what parses
 	log.SetLevel(level)
-	log.SetOutput(os.Stderr)
-	// In colour, logrus would leave messages unquoted.
-	if log.SetFormatter(&logrus.TextFormatter{DisableColors: true}); f.logFormat == "json" {
+	if f.logFormat == "json" {
 		log.SetFormatter(&logrus.JSONFormatter{})
-		log.SetOutput(status.PlainJSON{Writer: os.Stderr})
+		log.SetOutput(status.PlainJSON{Writer: sink})
+	} else {
+		log.SetFormatter(&logrus.TextFormatter{DisableColors: true}) // in colour, logrus would leave messages unquoted
+		log.SetOutput(sink)
 	}
-	return log
+	return log, sink
 }

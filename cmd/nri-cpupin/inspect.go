@@ -1,11 +1,14 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/dirlock"
 	"github.com/nri-cpupin/nri-cpupin/internal/doctor"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/internal/verify"
@@ -19,6 +22,10 @@ func (f *flags) fetch() (*topology.Topology, *status.Report, error) {
 		return nil, nil, err
 	}
 	r, err := status.Fetch(f.stateDir, t)
+	// A connected plugin holds this lock, whatever has become of its state directory.
+	if errors.Is(err, status.ErrNothingKnown) && dirlock.Held(filepath.Dir(f.socket)) {
+		err = fmt.Errorf("%w in %s; if that directory was removed it is back within seconds, or else check --state-dir", status.ErrNoAnswer, f.stateDir)
+	}
 	return t, &r, err
 }
 

@@ -18,8 +18,8 @@ var kills = flag.Int("kills", 25, "how many times to kill the plugin")
 // The plugin is killed in the middle of a stream of events. Every assignment that
 // it had answered with must outlive it: those of stopped containers too, which only the checkpoint knows.
 func TestKill9(t *testing.T) {
-	n, rng, machine := newNode(t, "2x8x2"), rand.New(rand.NewPCG(9, 9)), sysfstest.Shape(t, "2x8x2")
-	sysfstest.Put(t, n.dir+"/config.yaml", "onInvalidCheckpoint: fail")
+	n, rng, machine := newHost(t, "2x8x2"), rand.New(rand.NewPCG(9, 9)), sysfstest.Shape(t, "2x8x2")
+	sysfstest.Put(t, n.Dir+"/config.yaml", "onInvalidCheckpoint: fail")
 	type app struct {
 		*nritest.Container
 		milliCPU int
@@ -69,9 +69,9 @@ func TestKill9(t *testing.T) {
 		}
 		<-dead
 		n.up()
-		r, err := status.Fetch(n.dir+"/state", machine)
-		if err != nil || strings.Contains(n.log(), "invalid") {
-			t.Fatal(err, n.log())
+		r, err := status.Fetch(n.Dir+"/state", machine)
+		if err != nil || strings.Contains(n.Get("log"), "invalid") {
+			t.Fatal(err, n.Get("log"))
 		}
 		for _, a := range apps {
 			if a == nil || a.cpus == "" && a.stopped {
@@ -79,7 +79,7 @@ func TestKill9(t *testing.T) {
 			}
 			held, _ := r.OfPod("default", a.Pod.Name)
 			if len(held) != 1 || a.cpus != "" && held[0].CPUs.String() != a.cpus || !a.stopped && a.CPUs() != held[0].CPUs.String() {
-				t.Fatalf("%s was on %q; it runs on %q and holds %+v\n%s", a.Pod.Name, a.cpus, a.CPUs(), held, n.log())
+				t.Fatalf("%s was on %q; it runs on %q and holds %+v\n%s", a.Pod.Name, a.cpus, a.CPUs(), held, n.Get("log"))
 			}
 			a.cpus, compared = held[0].CPUs.String(), compared+1
 		}

@@ -29,15 +29,15 @@ func fitsTerminal(t *testing.T, text string) {
 	}
 }
 
-func (n *node) get(path string) (int, string) {
+func (n *host) get(path string) (int, string) {
 	var address []string
-	nritest.Eventually(n.t, "the address in the log", func() bool {
-		address = regexp.MustCompile(`127\.0\.0\.1:\d+`).FindAllString(n.log(), 1)
+	nritest.Eventually(n, "the address in the log", func() bool {
+		address = regexp.MustCompile(`127\.0\.0\.1:\d+`).FindAllString(n.Get("log"), 1)
 		return address != nil
 	})
 	response, err := http.Get("http://" + address[0] + path)
 	if err != nil {
-		n.t.Fatal(err)
+		n.Fatal(err)
 	}
 	defer response.Body.Close()
 	body, _ := io.ReadAll(response.Body)
@@ -45,12 +45,12 @@ func (n *node) get(path string) (int, string) {
 }
 
 func TestStatusAndExplain(t *testing.T) {
-	n := newNode(t, "2x64x2,numa=4,l3=16")
+	n := newHost(t, "2x64x2,numa=4,l3=16")
 	run(t, 1, n.args("status"), "not running", "--state-dir")
 	n.up()
-	n.app("db", "", 4000)
-	n.app("web", "", 1500)
-	n.Stop(n.app("job", "", 1000))
+	n.App("db", 4000)
+	n.App("web", 1500)
+	n.Stop(n.App("job", 1000))
 	if _, err := n.Create(n.RunPod("huge", "", 255_000), "app", 255_000); err == nil {
 		t.Fatal("it was not refused")
 	}
@@ -64,14 +64,14 @@ func TestStatusAndExplain(t *testing.T) {
 	run(t, 1, n.args("explain", "default/nobody"), "no running container on this node")
 	run(t, 1, n.args("explain", "db"), "NAMESPACE/POD")
 	run(t, 1, n.args(), "another instance")
-	if info, err := os.Stat(n.dir + "/state/status.sock"); err != nil || info.Mode().Perm() != 0o600 {
+	if info, err := os.Stat(n.Dir + "/state/status.sock"); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the socket is not private: %v %v", info, err)
 	}
 
 	live := n.status()
 	n.TakeUpdates()
 	if err := n.plugin.Process.Signal(syscall.SIGTERM); err != nil || n.plugin.Wait() != nil || len(n.TakeUpdates()) > 0 {
-		t.Errorf("it did not leave quietly: %v\n%s", err, n.log())
+		t.Errorf("it did not leave quietly: %v\n%s", err, n.Get("log"))
 	}
 	down := n.status()
 	for i := range live.Containers {
@@ -83,14 +83,14 @@ func TestStatusAndExplain(t *testing.T) {
 }
 
 func TestProbesAndMetrics(t *testing.T) {
-	n := newNode(t, "2x2x2")
+	n := newHost(t, "2x2x2")
 	notify, err := net.ListenPacket("unixgram", nritest.SocketPath(t))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer notify.Close()
-	n.server.Close()
-	if err := os.RemoveAll(n.flags[1]); err != nil {
+	n.Server.Close()
+	if err := os.RemoveAll(n.Socket); err != nil {
 		t.Fatal(err)
 	}
 	cmd := command(t, n.args("--listen", "127.0.0.1:0")...)
@@ -104,17 +104,17 @@ func TestProbesAndMetrics(t *testing.T) {
 		}
 	}
 	probes(http.StatusServiceUnavailable)
-	nritest.Eventually(t, "advice in the log", func() bool { return strings.Contains(n.log(), "enable_nri = true") })
+	nritest.Eventually(t, "advice in the log", func() bool { return strings.Contains(n.Get("log"), "enable_nri = true") })
 
-	n.server = n.Listen(t, n.flags[1])
-	n.server.AwaitPlugin(t)
+	n.Serve()
+	n.Server.AwaitPlugin(t)
 	probes(http.StatusOK)
 	message := make([]byte, 64)
 	if size, _, err := notify.ReadFrom(message); err != nil || string(message[:size]) != "READY=1" {
 		t.Errorf("systemd was told %q: %v", message, err)
 	}
-	n.app("db", "", 2000)
-	n.app("web", "burstable", 2000)
+	n.App("db", 2000)
+	n.Burstable("web", 2000)
 	_, _ = n.Create(n.RunPod("huge", "", 9000), "app", 9000)
 	_, metrics := n.get("/metrics")
 	for _, want := range []string{
@@ -138,23 +138,23 @@ func TestProbesAndMetrics(t *testing.T) {
 			t.Errorf("%s names no metric: %v", file, err)
 		}
 	}
-	n.server.Close()
+	n.Server.Close()
 	probes(http.StatusServiceUnavailable)
 }
 
 func TestUsersTextStaysText(t *testing.T) {
 	const hostile = "a\x1b[2J\nlevel=error \"\u202e\u009b"
 	for _, format := range []string{"text", "json"} {
-		n := newNode(t, "1x4x2")
+		n := newHost(t, "1x4x2")
 		n.up("--listen", "127.0.0.1:0", "--log-format", format)
-		n.app(hostile, "", 2000)
+		n.App(hostile, 2000)
 		_, err := n.Create(n.RunPod("bad", "", 1000, func(p *api.PodSandbox) { p.Annotations = map[string]string{"nri-cpupin.io/smt": hostile} }), "app", 1000)
 		code, metrics := n.get("/metrics")
 		terminal := run(t, 0, n.args("status", "-o", "json")) + run(t, 0, n.args("status")) + run(t, 0, n.args("explain", "default/"+hostile)) + run(t, 1, n.args("verify")) + run(t, 1, n.args("explain", "x/"+hostile[:6]))
-		if all := fmt.Sprint(err, metrics, terminal, n.log()); err == nil || code != http.StatusOK || strings.ContainsAny(all, "\x1b\u202e\u009b") || strings.Contains(all, "\nlevel=error") {
+		if all := fmt.Sprint(err, metrics, terminal, n.Get("log")); err == nil || code != http.StatusOK || strings.ContainsAny(all, "\x1b\u202e\u009b") || strings.Contains(all, "\nlevel=error") {
 			t.Errorf("the name got through:\n%q", all)
 		}
-		for line := range strings.Lines(n.log()) {
+		for line := range strings.Lines(n.Get("log")) {
 			if json.Valid([]byte(line)) != (format == "json") {
 				t.Errorf("this is not %s: %s", format, line)
 			}
@@ -166,9 +166,9 @@ func TestUsersTextStaysText(t *testing.T) {
 }
 
 func TestVerify(t *testing.T) {
-	n := newNode(t, "1x4x2")
+	n := newHost(t, "1x4x2")
 	n.up()
-	db, web := n.app("db", "", 2000), n.app("web", "burstable", 500)
+	db, web := n.App("db", 2000), n.Burstable("web", 500)
 	run(t, 1, n.args("verify"), "cannot be read")
 	good := map[string]string{
 		"/cgroup.controllers": "cpuset cpu", db.Pod.Linux.CgroupParent + "/cpu.max": "max 100000",
@@ -176,7 +176,7 @@ func TestVerify(t *testing.T) {
 		web.Linux.CgroupsPath + "/cpuset.cpus": "0,2-4,6-7",
 		"/kubepods/podunknown/x/cpuset.cpus":   "0", "/kubepods/podunknown/x/cgroup.procs": "1",
 	}
-	put := func(file, content string) { sysfstest.Put(t, n.dir+"/cgroup"+file, content) }
+	put := func(file, content string) { sysfstest.Put(t, n.Dir+"/cgroup"+file, content) }
 	for file, content := range good {
 		put(file, content)
 	}
@@ -195,14 +195,14 @@ func TestVerify(t *testing.T) {
 }
 
 func TestDoctor(t *testing.T) {
-	n := newNode(t, "1x4x2")
+	n := newHost(t, "1x4x2")
 	n.Version = "v1.7.24"
-	n.server = n.Listen(t, n.flags[1])
-	sysfstest.Put(t, n.dir+"/config.yaml", "reservedCPUs: 0-1")
-	sysfstest.Put(t, n.dir+"/kubelet/pods/.keep", "")
-	sysfstest.Put(t, n.dir+"/kubelet/config.yaml", "cpuManagerPolicy: static")
+	n.Serve()
+	sysfstest.Put(t, n.Dir+"/config.yaml", "reservedCPUs: 0-1")
+	sysfstest.Put(t, n.Dir+"/kubelet/pods/.keep", "")
+	sysfstest.Put(t, n.Dir+"/kubelet/config.yaml", "cpuManagerPolicy: static")
 	run(t, 1, n.args("doctor"), "ok nri:", "containerd v1.7.24 works, but", "fail kubelet", "cpuManagerPolicy: none", `reservedSystemCPUs: "0-1"`, "KubeVirt")
-	sysfstest.Put(t, n.dir+"/kubelet/config.yaml", "kubeReserved: {cpu: 1500m}")
+	sysfstest.Put(t, n.Dir+"/kubelet/config.yaml", "kubeReserved: {cpu: 1500m}")
 	run(t, 0, n.args("doctor"), "ok kubelet", "ok reserved", "warn cgroups", "note partitions")
 	for name, devices := range map[string][]*api.LinuxDevice{"hooked": nil, "passed": {{Path: "/dev/nvidia0", Type: "c", Major: 195}}} {
 		_, err := n.Create(n.RunPod(name, "burstable", 500), "app", 500, func(c *api.Container) {
@@ -213,7 +213,7 @@ func TestDoctor(t *testing.T) {
 		}
 	}
 	run(t, 0, n.args("doctor"), "warn gpus", "away: default/hooked/app fix:")
-	run(t, 1, n.args("doctor", "--nri-socket", n.dir+"/none"), "fail nri", "disable = false")
+	run(t, 1, n.args("doctor", "--nri-socket", n.Dir+"/none"), "fail nri", "disable = false")
 }
 
 func TestConfigCheckAndHelp(t *testing.T) {

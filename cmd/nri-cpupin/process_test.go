@@ -9,9 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nri-cpupin/nri-cpupin/internal/nritest"
+	"github.com/nri-cpupin/nri-cpupin/internal/nodetest"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
-	"github.com/nri-cpupin/nri-cpupin/internal/sysfstest"
 )
 
 // The test binary plays the command, or a plugin to compare it with, if this variable says so.
@@ -50,68 +49,54 @@ func run(t *testing.T, status int, args []string, want ...string) string {
 	return string(out)
 }
 
-// A node is NRI's runtime side and made-up files, for the plugin to run on as a process.
-type node struct {
-	*nritest.Runtime
-	t      testing.TB
-	server *nritest.Server
-	dir    string
-	flags  []string
+// A host is a node on which the plugin runs as a process.
+type host struct {
+	*nodetest.Node
 	plugin *exec.Cmd
 }
 
-func newNode(t testing.TB, shape string) *node {
-	n, socket := &node{Runtime: &nritest.Runtime{Product: "containerd", Version: "v2.4.2"}, t: t, dir: t.TempDir()}, nritest.SocketPath(t)
-	n.server = n.Listen(t, socket)
-	sysfstest.Put(t, n.dir+"/config.yaml", "")
-	n.flags = []string{
-		"--nri-socket", socket, "--sysfs-root", sysfstest.Write(t, shape), "--cgroup-root", n.dir + "/cgroup",
-		"--state-dir", n.dir + "/state", "--kubelet-dir", n.dir + "/kubelet", "--config", n.dir + "/config.yaml", "--listen", "",
-	}
+func newHost(t testing.TB, shape string) *host {
+	n := &host{Node: nodetest.New(t, shape)}
+	n.Serve()
+	n.Put("config.yaml", "")
 	return n
 }
 
-func (n *node) args(args ...string) []string { return slices.Concat(n.flags, args) }
+func (n *host) args(args ...string) []string {
+	return append([]string{
+		"--nri-socket", n.Socket, "--sysfs-root", n.Sysfs, "--cgroup-root", n.Dir + "/cgroup",
+		"--state-dir", n.Dir + "/state", "--kubelet-dir", n.Dir + "/kubelet", "--config", n.Dir + "/config.yaml", "--listen", "",
+	}, args...)
+}
 
-func (n *node) launch(cmd *exec.Cmd) {
-	log, err := os.Create(n.dir + "/log")
+func (n *host) launch(cmd *exec.Cmd) {
+	log, err := os.Create(n.Dir + "/log")
 	if err != nil {
-		n.t.Fatal(err)
+		n.Fatal(err)
 	}
 	defer log.Close()
-	n.plugin, cmd.Stderr = cmd, log
+	n.plugin = cmd
+	if cmd.Stderr == nil {
+		cmd.Stderr = log
+	}
 	if err := cmd.Start(); err != nil {
-		n.t.Fatal(err)
+		n.Fatal(err)
 	}
-	n.t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it
+	n.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it
 }
 
-func (n *node) up(args ...string) {
-	n.launch(command(n.t, n.args(args...)...))
-	n.server.AwaitPlugin(n.t)
+func (n *host) up(args ...string) {
+	n.launch(command(n, n.args(args...)...))
+	n.Server.AwaitPlugin(n)
 }
 
-func (n *node) log() string {
-	data, _ := os.ReadFile(n.dir + "/log")
-	return string(data)
-}
-
-func (n *node) app(name, class string, milliCPU int) *nritest.Container {
-	c, err := n.Create(n.RunPod(name, class, milliCPU), "app", milliCPU)
-	if err != nil {
-		n.t.Fatal(err)
-	}
-	n.Start(c)
-	return c
-}
-
-func (n *node) status() (r status.Report) {
-	out, err := command(n.t, n.args("status", "-o", "json")...).Output()
+func (n *host) status() (r status.Report) {
+	out, err := command(n, n.args("status", "-o", "json")...).Output()
 	if err == nil {
 		err = json.NewDecoder(bytes.NewReader(out)).Decode(&r)
 	}
 	if err != nil {
-		n.t.Fatalf("status: %v: %s", err, out)
+		n.Fatalf("status: %v: %s", err, out)
 	}
 	return r
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/nri-cpupin/nri-cpupin/internal/config"
 	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
-	"github.com/nri-cpupin/nri-cpupin/internal/plugin"
+	"github.com/nri-cpupin/nri-cpupin/internal/nri"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 	"github.com/nri-cpupin/nri-cpupin/pkg/topology"
@@ -70,14 +70,14 @@ func Run(ctx context.Context, n Node) Result {
 }
 
 func (n *Node) runtime(ctx context.Context) []Finding {
-	found := plugin.Runtime{Version: n.Running.Runtime, HookedGPUs: n.Running.HookedGPUs}
+	found := nri.Runtime{Version: n.Running.Runtime, HookedGPUs: n.Running.HookedGPUs}
 	if !n.Running.Synchronized {
 		var err error
-		found, err = plugin.AskRuntime(ctx, n.Socket)
+		found, err = nri.AskRuntime(ctx, n.Socket)
 		if errors.Is(err, os.ErrPermission) {
 			return []Finding{{"nri", Fail, err.Error(), "run this as root"}}
 		} else if err != nil {
-			return []Finding{{"nri", Fail, err.Error(), plugin.EnableNRI + ". If the socket is elsewhere, pass --nri-socket"}}
+			return []Finding{{"nri", Fail, err.Error(), nri.EnableNRI + ". If the socket is elsewhere, pass --nri-socket"}}
 		}
 	}
 	runtime := found.Version

@@ -42,6 +42,14 @@ func ReadFile(path string) ([]byte, error) {
 	return data, err
 }
 
+// RefusePipe is for a file that is read again and again. Opening a FIFO waits for a writer, for ever.
+func RefusePipe(path string) error {
+	if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+		return fmt.Errorf("%s is a pipe, on which reading would hang: make it a plain file", path)
+	}
+	return nil
+}
+
 // Documents returns the top node of each YAML document that is not empty.
 func Documents(data []byte) ([]*yaml.Node, error) {
 	text := Text(data)

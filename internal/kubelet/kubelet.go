@@ -30,6 +30,12 @@ const (
 // Paths says where the kubelet's files are. Config and DropIns may be empty, for the usual places.
 type Paths struct{ Dir, Config, DropIns string }
 
+// ConfigFile returns the path of the kubelet's configuration file.
+func (p Paths) ConfigFile() string { return cmp.Or(p.Config, filepath.Join(p.Dir, "config.yaml")) }
+
+// StateFile returns the path of the file that says which policy the kubelet has started with.
+func (p Paths) StateFile() string { return filepath.Join(p.Dir, stateFile) }
+
 // File is one of the kubelet's files, as it was read.
 type File struct{ Path, Content, Problem string }
 
@@ -42,7 +48,7 @@ func (p Paths) Read() (files []File) {
 			dirs = append(dirs, usualDropIns)
 		}
 	}
-	paths := []string{cmp.Or(p.Config, filepath.Join(p.Dir, "config.yaml"))}
+	paths := []string{p.ConfigFile()}
 	for _, dir := range dirs {
 		_ = filepath.WalkDir(dir+"/", func(path string, entry fs.DirEntry, err error) error {
 			if err != nil && (p.DropIns != "" || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)) {
@@ -53,8 +59,10 @@ func (p Paths) Read() (files []File) {
 			return nil
 		})
 	}
-	for _, path := range append(paths, filepath.Join(p.Dir, flagsFile), filepath.Join(p.Dir, stateFile)) {
-		if data, err := input.ReadFile(path); err == nil {
+	for _, path := range append(paths, filepath.Join(p.Dir, flagsFile), p.StateFile()) {
+		if err := input.RefusePipe(path); err != nil {
+			files = append(files, File{Path: path, Problem: err.Error()})
+		} else if data, err := input.ReadFile(path); err == nil {
 			files = append(files, File{Path: path, Content: string(data)})
 		} else if !errors.Is(err, fs.ErrNotExist) || path == p.Config {
 			files = append(files, File{Path: path, Problem: err.Error()})
@@ -69,6 +77,9 @@ type Settings struct {
 	StaticIn string
 	// Running is the policy that the kubelet has started with, if that is known.
 	Running string
+	// PolicyHidden is set if the file that would tell Running is there, and cannot be read.
+	PolicyHidden bool
+	Files        int // how many were found
 	// ReservedCPUs is reservedSystemCPUs. Without it, ReservedMilliCPU is kubeReserved plus systemReserved.
 	ReservedCPUs     cpuset.Set
 	ReservedMilliCPU int
@@ -79,6 +90,11 @@ type Settings struct {
 
 // RunsStatic reports whether the kubelet has started with the static policy, and is not just configured to.
 func (s Settings) RunsStatic() bool { return s.Running == "static" }
+
+// ShowsPolicy reports whether it is certain which policy the kubelet runs.
+func (s Settings) ShowsPolicy() bool {
+	return s.Running != "" || s.Files > 0 && s.StaticIn == "" && s.Problem == nil
+}
 
 // The settings that matter, by their keys in a KubeletConfiguration or in the CPU manager's state.
 const (
@@ -91,7 +107,7 @@ const (
 
 // Parse merges the files that Read returned.
 func Parse(files []File) Settings {
-	var s Settings
+	s := Settings{Files: len(files)}
 	var listIn, countIn string
 	var milliCPU [2]int64
 	for _, file := range files {
@@ -115,10 +131,12 @@ func Parse(files []File) Settings {
 			}
 		}
 		if err != nil {
+			s.PolicyHidden = s.PolicyHidden || filepath.Base(file.Path) == stateFile
 			s.Problem = errors.Join(s.Problem, fmt.Errorf("%s: %w", file.Path, err))
 		}
 	}
-	if s.ReservedIn = listIn; s.ReservedCPUs.IsZero() {
+	s.ReservedIn = listIn
+	if s.ReservedCPUs.IsZero() {
 		s.ReservedMilliCPU, s.ReservedIn = int(milliCPU[0]+milliCPU[1]), countIn
 	}
 	return s

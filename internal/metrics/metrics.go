@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
 )
@@ -37,7 +38,7 @@ func (m *Metrics) Replied(event string, took time.Duration) {
 func (m *Metrics) Handler(report func() status.Report) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.replies, collector(report), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
-	// A compressor costs a megabyte, and each scrape takes the plugin's lock.
+	// A compressor costs a megabyte.
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 2})
 }
 
@@ -61,7 +62,7 @@ func (report collector) Collect(out chan<- prometheus.Metric) {
 	}
 	flag := map[bool]int{true: 1}
 	emit("connected", "1 if registered with the runtime and synchronised.", flag[r.Synchronized])
-	emit("enforcing", "1 in enforce mode; 0 in observe mode or beside the kubelet's static policy.", flag[r.Mode == status.Enforce])
+	emit("enforcing", "1 in enforce mode; 0 in observe mode or beside the kubelet's static policy.", flag[r.Mode == node.Enforce])
 	emit("config_valid", "0 while the configuration file is invalid and the last good one applies.", flag[r.ConfigValid])
 	emit("pins_total", "Containers pinned.", r.Counters.Pins)
 	emit("late_pins_total", "Containers that ran before they were pinned.", r.Counters.LatePins)
@@ -73,6 +74,7 @@ func (report collector) Collect(out chan<- prometheus.Metric) {
 	emit("reaped_cgroups_total", "Orphaned pod cgroups removed.", r.Counters.ReapedCgroups)
 	emit("stuck_cgroups", "Pod cgroups that cannot be removed.", len(r.StuckCgroups))
 	emit("panics_total", "Internal errors, each of which failed one request.", r.Counters.Panics)
+	emit("dropped_log_lines_total", "Log lines that were lost because nobody read them.", r.Counters.DroppedLogLines)
 	for _, cause := range []policy.Cause{policy.NoRoom, policy.NotWholeCores, policy.NotAligned, policy.BadAnnotation} {
 		emit("refusals_total", "Creates and resizes refused.", r.Counters.Refusals[cause], "reason", string(cause))
 	}
@@ -100,28 +102,28 @@ func (report collector) Collect(out chan<- prometheus.Metric) {
 	emit("partition_fallbacks", "Pinned containers whose partition could not be made.", fallbacks)
 	emit("out_of_line_containers", "Pinned containers that follow the settings only at their next restart.", outOfLine)
 
-	for node, counts := range cpusByNode(&r, states) {
+	for numa, counts := range cpusByNode(&r, states) {
 		for state, count := range counts {
-			emit("cpus", "Online CPUs, by state and NUMA node.", count, "state", state, "numa", strconv.Itoa(node))
+			emit("cpus", "Online CPUs, by state and NUMA node.", count, "state", state, "numa", strconv.Itoa(numa))
 		}
 	}
 }
 
 func cpusByNode(r *status.Report, owned map[int]string) map[int]map[string]int {
 	nodes := map[int]map[string]int{}
-	for cpu, node := range r.NUMAOf {
-		if nodes[node] == nil {
-			nodes[node] = map[string]int{"pinned": 0, "held": 0, "reserved": 0, "shared": 0, "unused": 0}
+	for cpu, numa := range r.NUMAOf {
+		if nodes[numa] == nil {
+			nodes[numa] = map[string]int{"pinned": 0, "held": 0, "reserved": 0, "shared": 0, "unused": 0}
 		}
 		switch {
 		case owned[cpu] != "":
-			nodes[node][owned[cpu]]++
+			nodes[numa][owned[cpu]]++
 		case r.ReservedCPUs.Has(cpu):
-			nodes[node]["reserved"]++
+			nodes[numa]["reserved"]++
 		case r.SharedCPUs.Has(cpu):
-			nodes[node]["shared"]++
+			nodes[numa]["shared"]++
 		default:
-			nodes[node]["unused"]++
+			nodes[numa]["unused"]++
 		}
 	}
 	return nodes

@@ -35,6 +35,8 @@ type Runtime struct {
 	Plugin Plugin
 	// Applied, if set, is told of each change to a container's spec.
 	Applied func(c *Container, change *api.LinuxCPU)
+	// FirstInstruction, if set, is called at the instant that a container starts to run.
+	FirstInstruction func(c *Container)
 
 	mu         sync.Mutex
 	pods       map[string]*api.PodSandbox
@@ -97,7 +99,8 @@ func (r *Runtime) RunPod(name, class string, milliCPU int, edits ...func(*api.Po
 	if r.pods == nil {
 		r.pods, r.containers = map[string]*api.PodSandbox{}, map[string]*Container{}
 	}
-	if r.pods[pod.Id] = pod; r.Plugin != nil {
+	r.pods[pod.Id] = pod
+	if r.Plugin != nil {
 		r.expect(r.Plugin.RunPodSandbox(ctx, pod))
 	}
 	return pod
@@ -124,6 +127,9 @@ func (r *Runtime) Create(pod *api.PodSandbox, name string, milliCPU int, edits .
 		Id: id, PodSandboxId: pod.Id, Name: name, State: api.ContainerState_CONTAINER_CREATED, CreatedAt: int64(r.serial),
 		Linux: &api.LinuxContainer{Resources: Resources(milliCPU), CgroupsPath: pod.Linux.CgroupParent + "/" + id},
 	}}
+	if strings.HasSuffix(pod.Linux.CgroupParent, ".slice") {
+		c.Linux.CgroupsPath += ".scope"
+	}
 	for _, edit := range edits {
 		edit(c.Container)
 	}
@@ -133,7 +139,11 @@ func (r *Runtime) Create(pod *api.PodSandbox, name string, milliCPU int, edits .
 			return nil, err
 		}
 		r.apply(updates, nil)
-		merge(c.Linux.Resources.Cpu, adjust.GetLinux().GetResources().GetCpu())
+		cpu := adjust.GetLinux().GetResources().GetCpu()
+		merge(c.Linux.Resources.Cpu, cpu)
+		if cpu.GetQuota() != nil { // in an adjustment, 0 is a value too
+			c.Linux.Resources.Cpu.Quota = cpu.Quota
+		}
 		for _, variable := range adjust.GetEnv() {
 			c.Env = append(c.Env, variable.ToOCI())
 		}
@@ -146,10 +156,15 @@ func (r *Runtime) Create(pod *api.PodSandbox, name string, milliCPU int, edits .
 func (r *Runtime) Start(c *Container) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if c.State = api.ContainerState_CONTAINER_RUNNING; r.Plugin != nil {
-		r.expect(r.Plugin.StartContainer(ctx, c.Pod, c.Container))
-		r.expect(r.Plugin.PostStartContainer(ctx, c.Pod, c.Container))
+	c.State = api.ContainerState_CONTAINER_RUNNING
+	if r.Plugin == nil {
+		return
 	}
+	r.expect(r.Plugin.StartContainer(ctx, c.Pod, c.Container))
+	if r.FirstInstruction != nil {
+		r.FirstInstruction(c)
+	}
+	r.expect(r.Plugin.PostStartContainer(ctx, c.Pod, c.Container))
 }
 
 // Exit ends a container without telling the plugin.
@@ -233,7 +248,8 @@ func (r *Runtime) apply(updates []*api.ContainerUpdate, subject *Container) (own
 }
 
 func (r *Runtime) change(c *Container, change *api.LinuxCPU) {
-	if merge(c.Linux.Resources.Cpu, change); r.Product == "containerd" {
+	merge(c.Linux.Resources.Cpu, change)
+	if r.Product == "containerd" {
 		change = c.Linux.Resources.Cpu // it applies the whole spec again
 	}
 	c.runsMu.Lock()

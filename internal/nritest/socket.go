@@ -66,7 +66,8 @@ func (r *Runtime) Listen(t testing.TB, socket string, options ...adaptation.Opti
 	none := t.TempDir()
 	var err error
 	options = append(options, adaptation.WithSocketPath(socket), adaptation.WithPluginPath(none), adaptation.WithPluginConfigPath(none))
-	if s.nri, err = adaptation.New(r.Product, r.Version, sync, unsolicited, options...); err == nil {
+	s.nri, err = adaptation.New(r.Product, r.Version, sync, unsolicited, options...)
+	if err == nil {
 		err = s.nri.Start()
 	}
 	if err != nil {

@@ -12,56 +12,57 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/dirlock"
+	"github.com/nri-cpupin/nri-cpupin/internal/nri"
 	"github.com/nri-cpupin/nri-cpupin/internal/nritest"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
 )
 
 // These tests replay what runtimes really do, through NRI's own runtime side.
-// The machine has four cores of two threads (0 and 4, 1 and 5, ...), and CPU 0 is reserved.
 
 func TestPinAndShare(t *testing.T) {
 	n := serving(t)
-	web := n.run(n.pod("web", "burstable", 2000), "app", 2000)
-	n.want(web, "0-7", 2000)
-	db := n.app("db", 2000)
-	n.want(db, "1,5", 0)
-	n.want(web, "0,2-4,6-7", 2000)
-	if !slices.Contains(db.Env, CPUsVariable+"=1,5") || len(web.Env) > 0 {
+	web := n.Run(n.Pod("web", "burstable", 2000), "app", 2000)
+	n.Want(web, "0-7", 2000)
+	db := n.App("db", 2000)
+	n.Want(db, "1,5", 0)
+	n.Want(web, "0,2-4,6-7", 2000)
+	if !slices.Contains(db.Env, nri.CPUsVariable+"=1,5") || len(web.Env) > 0 {
 		t.Errorf("the environments are %q and %q", db.Env, web.Env)
 	}
 	n.wantLog("msg=pinned", "namespace=default", "pod=db", "container=app", `cpus="1,5"`, "why=")
 	n.wantLog("no cgroup tree")
-	n.wantUpdates(1)
+	n.WantUpdates(1)
 
 	// Each update re-applies device rules, so none is sent that changes nothing.
-	n.finish(n.app("fraction", 1500))
-	n.finish(db)
-	n.want(n.run(db.Pod, "app", 2000), "1,5", 0)
+	n.Finish(n.App("fraction", 1500))
+	n.Finish(db)
+	n.Want(n.Run(db.Pod, "app", 2000), "1,5", 0)
 	n.Remove(db)
 	n.restartRuntime()
-	n.wantUpdates(0)
+	n.WantUpdates(0)
 
 	// A stopped sandbox has no reply, and no update is sent unasked.
-	n.endPod(db.Pod, true)
-	n.wantUpdates(0)
+	n.DeletePod(db.Pod)
+	n.WantUpdates(0)
 	n.Nudge()
-	n.want(web, "0-7", 2000)
+	n.Want(web, "0-7", 2000)
 }
 
 func TestRefusal(t *testing.T) {
 	n := serving(t)
-	first, pod := n.app("first", 6000), n.pod("second", "", 2000)
+	first, pod := n.App("first", 6000), n.Pod("second", "", 2000)
 	_, err := n.Create(pod, "app", 2000)
 	if want := "cannot pin default/second/app: it asks for 2 CPUs and 1 is free (4); stop a pinned pod"; err == nil || !strings.Contains(err.Error(), want) {
 		t.Fatalf("got %v, want %s", err, want)
 	}
-	if r := n.plugin.Report(); len(r.Refusals) != 1 || r.Counters.Refusals[policy.NoRoom] != 1 {
+	if r := n.report(); len(r.Refusals) != 1 || r.Counters.Refusals[policy.NoRoom] != 1 {
 		t.Errorf("the report has %+v", r)
 	}
-	n.endPod(first.Pod, true)
-	n.want(n.run(pod, "app", 2000), "1,5", 0)
-	if r := n.plugin.Report(); len(r.Refusals) != 0 {
+	n.DeletePod(first.Pod)
+	n.Want(n.Run(pod, "app", 2000), "1,5", 0)
+	if r := n.report(); len(r.Refusals) != 0 {
 		t.Errorf("the refusal has not cleared: %+v", r.Refusals)
 	}
 }
@@ -73,7 +74,7 @@ func TestWhoIsPinned(t *testing.T) {
 	cpu := func(edit func(*api.LinuxCPU)) func(*api.Container) {
 		return func(c *api.Container) { edit(c.Linux.Resources.Cpu) }
 	}
-	n := newNode(t, "2x80x2")
+	n := newRig(t, "2x80x2")
 	n.up()
 	for _, tc := range []struct {
 		name             string
@@ -101,139 +102,141 @@ func TestWhoIsPinned(t *testing.T) {
 		if tc.container == nil {
 			tc.container = func(*api.Container) {}
 		}
-		c := n.run(n.pod(tc.name, "", tc.milliCPU, tc.pod), "app", tc.milliCPU, tc.container)
+		c := n.Run(n.Pod(tc.name, "", tc.milliCPU, tc.pod), "app", tc.milliCPU, tc.container)
 		n.restartRuntime()
-		if held := 320 - n.plugin.Report().SharedCPUs.Len(); held != tc.pinned || c.Quota() != tc.quota {
+		if held := 320 - n.report().SharedCPUs.Len(); held != tc.pinned || c.Quota() != tc.quota {
 			t.Errorf("%s: %d CPUs pinned and quota %d, want %d and %d", tc.name, held, c.Quota(), tc.pinned, tc.quota)
 		}
-		n.endPod(c.Pod, true)
+		n.DeletePod(c.Pod)
 	}
 }
 
 func TestSandboxedRuntimeKeepsItsSpec(t *testing.T) {
 	n := serving(t, withCgroups)
-	vm := n.run(n.pod("vm", "", 2000, func(p *api.PodSandbox) { p.RuntimeHandler = "kata-qemu" }), "app", 2000)
-	n.app("db", 2000)
-	n.wantUpdates(0)
-	if n.want(vm, "0,2-4,6-7", 2000); vm.CPUs() != "" {
+	vm := n.Run(n.Pod("vm", "", 2000, func(p *api.PodSandbox) { p.RuntimeHandler = "kata-qemu" }), "app", 2000)
+	n.App("db", 2000)
+	n.WantUpdates(0)
+	if n.Want(vm, "0,2-4,6-7", 2000); vm.CPUs() != "" {
 		t.Errorf("its spec names CPUs %s", vm.CPUs())
 	}
 }
 
 // Older runtimes fail a plugin that subscribes to UpdatePodSandbox. A stub subscribes to each handler that it finds.
 func TestNoUpdatePodSandbox(t *testing.T) {
-	var p any = &Plugin{}
+	var p any = &nri.Handler{}
 	if _, ok := p.(interface {
 		UpdatePodSandbox(context.Context, *api.PodSandbox, *api.LinuxResources, *api.LinuxResources) error
 	}); ok {
 		t.Error("Configure must now choose the events by the runtime's version")
 	}
 	n := serving(t, crio)
-	if n.want(n.app("db", 2000), "1,5", 0); n.plugin.Report().Runtime != "cri-o 1.32.0" {
-		t.Errorf("the runtime is %q", n.plugin.Report().Runtime)
+	if n.Want(n.App("db", 2000), "1,5", 0); n.report().Runtime != "cri-o 1.32.0" {
+		t.Errorf("the runtime is %q", n.report().Runtime)
 	}
 }
 
 func TestUpdateLostBetweenCreateAndStart(t *testing.T) {
-	for _, setUp := range []func(*node){func(*node) {}, withCgroups} {
+	for _, setUp := range []setUp{noCgroups, withCgroups, withV2} {
 		n := serving(t, setUp)
-		web, err := n.Create(n.pod("web", "burstable", 500), "app", 500)
-		n.must(err)
-		n.app("db", 2000)
-		web.Runs.Cpus = "0-7" // the task was made from the spec as it was before
-		if n.start(web); n.cgroups == "" {
+		web, err := n.Create(n.Pod("web", "burstable", 500), "app", 500)
+		n.Must(err)
+		n.App("db", 2000)
+		if n.Kernel == nil {
+			web.Runs.Cpus = "0-7" // the task was made from the spec as it was before
+		}
+		if n.Launch(web); !n.HasCgroups() {
 			n.Nudge()
 		}
-		n.want(web, "0,2-4,6-7", 500)
+		n.Want(web, "0,2-4,6-7", 500)
 	}
 }
 
 func TestInitStopAfterCreate(t *testing.T) {
 	n := serving(t, withCgroups)
-	pod := n.pod("web", "", 3000)
-	init := n.run(pod, "init", 2000)
-	n.exit(init, 0)
+	pod := n.Pod("web", "", 3000)
+	init := n.Run(pod, "init", 2000)
+	n.Die(init, 0)
 	// The budget has room for this one, but the empty cgroup shows what it can reuse.
-	sidecar := n.run(pod, "sidecar", 1000)
-	app := n.run(pod, "app", 2000)
+	sidecar := n.Run(pod, "sidecar", 1000)
+	app := n.Run(pod, "app", 2000)
 	n.Stop(init)
 	n.Remove(init)
-	n.want(sidecar, "1", 0)
-	n.want(app, "4-5", 0)
+	n.Want(sidecar, "1", 0)
+	n.Want(app, "4-5", 0)
 }
 
 func TestCRIOFailsACreateInSilence(t *testing.T) {
 	n := serving(t, crio)
-	pod := n.pod("db", "", 4000)
+	pod := n.Pod("db", "", 4000)
 	for range 5 {
 		c, err := n.Create(pod, "app", 4000)
-		n.must(err)
+		n.Must(err)
 		n.Exit(c, 0)
 	}
-	n.want(n.run(pod, "app", 4000), "1-2,5-6", 0)
-	n.want(n.app("other", 3000), "3-4,7", 0)
+	n.Want(n.Run(pod, "app", 4000), "1-2,5-6", 0)
+	n.Want(n.App("other", 3000), "3-4,7", 0)
 }
 
 func TestCRIOForgetsMovesAndResizes(t *testing.T) {
-	for _, setUp := range []func(*node){func(*node) {}, withCgroups} {
+	for _, setUp := range []setUp{noCgroups, withCgroups, withV2} {
 		n := serving(t, crio, setUp)
-		grown, shrunk, web := n.app("grown", 2000), n.app("shrunk", 1000), n.app("web", 500)
-		n.must(n.Resize(grown, nritest.Resources(4000)))
-		n.must(n.Resize(shrunk, nritest.Resources(500)))
-		n.must(n.Resize(web, nritest.Resources(700)))
+		grown, shrunk, web := n.App("grown", 2000), n.App("shrunk", 1000), n.App("web", 500)
+		n.Must(n.Resize(grown, nritest.Resources(4000)))
+		n.Must(n.Resize(shrunk, nritest.Resources(500)))
+		n.Must(n.Resize(web, nritest.Resources(700)))
 		n.down()
 		n.restartRuntime()
 		n.up()
-		if n.cgroups == "" {
-			n.want(grown, "1-2,5-6", 4000) // only a write to its cgroup could lift the quota
+		if !n.HasCgroups() {
+			n.Want(grown, "1-2,5-6", 4000) // only a write to its cgroup could lift the quota
 		} else {
-			n.want(grown, "1-2,5-6", 0)
+			n.Want(grown, "1-2,5-6", 0)
 		}
-		n.want(shrunk, "0,3-4,7", 500)
-		n.want(web, "0,3-4,7", 700)
+		n.Want(shrunk, "0,3-4,7", 500)
+		n.Want(web, "0,3-4,7", 700)
 	}
 }
 
 // CRI-O only logs an error from StartContainer, so nothing may depend on one.
 func TestStartOfAnUnknownContainer(t *testing.T) {
 	n := serving(t, crio, withCgroups)
-	pod := n.pod("db", "", 2000)
+	pod := n.Pod("db", "", 2000)
 	n.Plugin = nil
 	c, err := n.Create(pod, "app", 2000)
-	n.must(err)
-	n.Plugin = n.server
-	n.start(c)
-	n.want(c, "1,5", 0)
+	n.Must(err)
+	n.Plugin = n.Server
+	n.Launch(c)
+	n.Want(c, "1,5", 0)
 }
 
 func TestOldSandboxBesideANewOne(t *testing.T) {
 	n := serving(t)
-	old := n.app("db", 6000)
-	n.exit(old, 137)
-	again := n.run(n.pod("db", "", 6000, func(p *api.PodSandbox) { p.Uid = old.Pod.Uid }), "app", 6000)
+	old := n.App("db", 6000)
+	n.Die(old, 137)
+	again := n.Run(n.Pod("db", "", 6000, func(p *api.PodSandbox) { p.Uid = old.Pod.Uid }), "app", 6000)
 	n.restartRuntime()
 	n.Stop(old)
 	n.EndPod(old.Pod, true)
-	if n.want(again, "1-3,5-7", 0); n.plugin.Report().SharedCPUs.String() != "0,4" {
-		t.Errorf("the pool is %s", n.plugin.Report().SharedCPUs)
+	if n.Want(again, "1-3,5-7", 0); n.report().SharedCPUs.String() != "0,4" {
+		t.Errorf("the pool is %s", n.report().SharedCPUs)
 	}
 }
 
 func TestPodEndsUnannounced(t *testing.T) {
 	n := serving(t, withCgroups)
-	job, web := n.app("job", 6000), n.app("web", 500)
+	job, web := n.App("job", 6000), n.App("web", 500)
 	n.restartRuntime()
-	n.finish(job)
-	n.endPod(job.Pod, false)
-	next := n.app("next", 6000) // it does not wait for the next poll
-	n.endPod(next.Pod, false)
+	n.Finish(job)
+	n.LosePod(job.Pod)
+	next := n.App("next", 6000) // it does not wait for the next poll
+	n.LosePod(next.Pod)
 	n.pass(time.Second)
-	n.want(web, "0-7", 500)
+	n.Want(web, "0-7", 500)
 }
 
 func TestCPUsWaitForTheLastTask(t *testing.T) {
 	n := serving(t, withCgroups)
-	old, web, pod := n.app("old", 6000), n.app("web", 500), n.pod("new", "", 6000)
+	old, web, pod := n.App("old", 6000), n.App("web", 500), n.Pod("new", "", 6000)
 	n.Stop(old)
 	n.EndPod(old.Pod, true)
 	for range 2 {
@@ -241,29 +244,29 @@ func TestCPUsWaitForTheLastTask(t *testing.T) {
 			t.Fatal("the CPUs were handed out")
 		}
 		n.pass(time.Hour)
-		n.want(web, "0,4", 500)
+		n.Want(web, "0,4", 500)
 		n.down()
 		n.up()
 	}
-	n.setCgroup(old.Linux.CgroupsPath, "cgroup.procs", "")
-	n.want(n.run(pod, "app", 6000), "1-3,5-7", 0)
+	n.SetCgroup(old.Linux.CgroupsPath, "cgroup.procs", "")
+	n.Want(n.Run(pod, "app", 6000), "1-3,5-7", 0)
 }
 
 func TestResize(t *testing.T) {
 	n := serving(t, withCgroups)
-	web := n.app("web", 500)
-	db := n.run(n.pod("db", "", 2000), "app", 2000, func(c *api.Container) { c.Linux.Resources.Memory.Swap = api.Int64(3 << 30) })
+	web := n.App("web", 500)
+	db := n.Run(n.Pod("db", "", 2000), "app", 2000, func(c *api.Container) { c.Linux.Resources.Memory.Swap = api.Int64(3 << 30) })
 	podQuota := func(want string) {
 		t.Helper()
-		if got := n.cgroup(db.Pod.Linux.CgroupParent, "cpu.max"); got != want {
+		if got := n.Cgroup(db.Pod.Linux.CgroupParent, "cpu.max"); got != want {
 			t.Errorf("the pod's quota is %s, want %s", got, want)
 		}
 	}
 	podQuota("max 100000")
 	n.TakeUpdates()
-	n.must(n.Resize(db, nritest.Resources(4000)))
-	n.want(db, "1-2,5-6", 0)
-	n.want(web, "0,3-4,7", 500)
+	n.Must(n.Resize(db, nritest.Resources(4000)))
+	n.Want(db, "1-2,5-6", 0)
+	n.Want(web, "0,3-4,7", 500)
 	updates := n.TakeUpdates()
 	if own := updates[len(updates)-1].GetLinux().GetResources(); own.GetMemory().GetSwap().GetValue() != 3<<30 {
 		t.Errorf("the swap limit is lost: %v", own)
@@ -271,31 +274,31 @@ func TestResize(t *testing.T) {
 	if err := n.Resize(db, nritest.Resources(8000)); err == nil {
 		t.Error("what does not fit was not refused")
 	}
-	n.wantUpdates(0)
-	n.must(n.Resize(db, nritest.Resources(1500)))
-	n.want(db, "0-7", 1500)
+	n.WantUpdates(0)
+	n.Must(n.Resize(db, nritest.Resources(1500)))
+	n.Want(db, "0-7", 1500)
 	podQuota("150000 100000")
-	n.must(n.Resize(db, nritest.Resources(1000)))
-	n.want(db, "4", 0)
+	n.Must(n.Resize(db, nritest.Resources(1000)))
+	n.Want(db, "4", 0)
 	podQuota("max 100000")
 }
 
 func TestStartedWhileAway(t *testing.T) {
 	n := serving(t)
-	db := n.app("db", 2000)
+	db := n.App("db", 2000)
 	n.down()
-	n.want(db, "1,5", 0)
-	late, tooLarge := n.app("late", 2000), n.app("too-large", 5000)
+	n.Want(db, "1,5", 0)
+	late, tooLarge := n.App("late", 2000), n.App("too-large", 5000)
 	n.up()
-	n.want(db, "1,5", 0)
-	n.want(late, "2,6", 0)
-	n.want(tooLarge, "0,3-4,7", 5000)
-	if r := n.plugin.Report(); len(r.Waiting) != 1 || !r.Containers[1].Late || r.Counters.LatePins != 1 {
+	n.Want(db, "1,5", 0)
+	n.Want(late, "2,6", 0)
+	n.Want(tooLarge, "0,3-4,7", 5000)
+	if r := n.report(); len(r.Waiting) != 1 || !r.Containers[1].Late || r.Counters.LatePins != 1 {
 		t.Errorf("the report has %+v", r)
 	}
-	n.endPod(db.Pod, true)
+	n.DeletePod(db.Pod)
 	n.Nudge()
-	n.want(tooLarge, "1,3-5,7", 0)
+	n.Want(tooLarge, "1,3-5,7", 0)
 }
 
 func TestSecondInstanceWithItsOwnStateDirectory(t *testing.T) {
@@ -303,8 +306,9 @@ func TestSecondInstanceWithItsOwnStateDirectory(t *testing.T) {
 	params := n.params()
 	params.StateDir = t.TempDir()
 	second, err := New(params)
-	n.must(err)
-	if err := second.Run(t.Context()); !errors.Is(err, ErrSecondInstance) {
+	n.Must(err)
+	defer second.Close()
+	if err := second.Run(t.Context()); !errors.Is(err, dirlock.ErrSecondInstance) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -313,15 +317,15 @@ func TestARequestThatHasTimedOutChangesNothing(t *testing.T) {
 	n := serving(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, _, err := n.plugin.CreateContainer(ctx, n.pod("db", "", 2000), &api.Container{Id: "x", Name: "app", Linux: &api.LinuxContainer{Resources: nritest.Resources(2000)}})
-	if err == nil || len(n.plugin.Report().Containers) > 0 {
-		t.Errorf("got %v and %+v", err, n.plugin.Report().Containers)
+	_, _, err := n.plugin.handler.CreateContainer(ctx, n.Pod("db", "", 2000), &api.Container{Id: "x", Name: "app", Linux: &api.LinuxContainer{Resources: nritest.Resources(2000)}})
+	if err == nil || len(n.report().Containers) > 0 {
+		t.Errorf("got %v and %+v", err, n.report().Containers)
 	}
 }
 
 // The runtime serialises its calls, so this calls the plugin itself. The race detector is the judge.
 func TestConcurrentEventsAndReaders(t *testing.T) {
-	n := newNode(t, "2x8x2")
+	n := newRig(t, "2x8x2")
 	n.up()
 	var workers sync.WaitGroup
 	for worker := range 6 {
@@ -330,49 +334,49 @@ func TestConcurrentEventsAndReaders(t *testing.T) {
 				id := fmt.Sprint(worker, "-", i)
 				pod := &api.PodSandbox{Id: id, Name: id, Linux: &api.LinuxPodSandbox{CgroupParent: "/kubepods/pod" + id}}
 				c := &api.Container{Id: id, Name: "app", Linux: &api.LinuxContainer{Resources: nritest.Resources(1000 * (1 + i%4))}}
-				_, _, err := n.plugin.CreateContainer(t.Context(), pod, c)
+				_, _, err := n.plugin.handler.CreateContainer(t.Context(), pod, c)
 				var held cpuset.Set
-				for _, c := range n.plugin.Report().Containers {
+				for _, c := range n.report().Containers {
 					if held.Overlaps(c.CPUs) {
 						t.Errorf("CPUs %s have two owners", c.CPUs)
 					}
 					held = held.Union(c.CPUs)
 				}
-				n.plugin.poll(t.Context(), true, true)
-				if !n.plugin.ReaperSnapshot().LiveUIDs[id] {
+				n.Must(n.plugin.engine.Audit(t.Context()))
+				if n.plugin.engine.View().Pod(id) == nil {
 					t.Errorf("the reaper would take pod %s", id)
 				}
-				if err := errors.Join(err, n.plugin.StartContainer(t.Context(), pod, c), n.plugin.StopPodSandbox(t.Context(), pod)); err != nil {
+				if err := errors.Join(err, n.plugin.handler.StartContainer(t.Context(), pod, c), n.plugin.handler.StopPodSandbox(t.Context(), pod)); err != nil {
 					t.Error(err)
 				}
 			}
 		})
 	}
 	workers.Wait()
-	if pool := n.plugin.Report().SharedCPUs; pool.Len() != 32 {
+	if pool := n.report().SharedCPUs; pool.Len() != 32 {
 		t.Errorf("the pool is %s", pool)
 	}
 }
 
 func TestSandboxReplacedWhileAway(t *testing.T) {
 	n := serving(t)
-	old := n.app("db", 4000)
+	old := n.App("db", 4000)
 	n.down()
-	n.exit(old, 137)
-	pod := n.pod("db", "", 4000, func(p *api.PodSandbox) { p.Uid = old.Pod.Uid })
+	n.Die(old, 137)
+	pod := n.Pod("db", "", 4000, func(p *api.PodSandbox) { p.Uid = old.Pod.Uid })
 	n.up()
-	n.want(n.run(pod, "app", 4000), "1-2,5-6", 0)
+	n.Want(n.Run(pod, "app", 4000), "1-2,5-6", 0)
 }
 
 func TestLateStartOfAReplacedInstance(t *testing.T) {
 	n := serving(t)
-	pod := n.pod("db", "", 2000)
+	pod := n.Pod("db", "", 2000)
 	old, err := n.Create(pod, "app", 2000)
-	n.must(err)
-	current := n.run(pod, "app", 2000)
+	n.Must(err)
+	current := n.Run(pod, "app", 2000)
 	n.Start(old)
 	n.Stop(old)
-	if held := n.plugin.Report().Containers; len(held) != 1 || held[0].ID != current.Id || held[0].State != policy.Exclusive {
+	if held := n.report().Containers; len(held) != 1 || held[0].ID != current.Id || held[0].State != policy.Exclusive {
 		t.Errorf("the report has %+v", held)
 	}
 }
@@ -381,10 +385,11 @@ func TestLateStartOfAReplacedInstance(t *testing.T) {
 func TestStartMissedWhileRegistering(t *testing.T) {
 	n := serving(t, crio, withCgroups)
 	n.down()
-	c, err := n.Create(n.pod("db", "", 2000), "app", 2000)
-	n.must(err)
+	c, err := n.Create(n.Pod("db", "", 2000), "app", 2000)
+	n.Must(err)
 	n.up()
-	n.makeCgroup(c.Linux.CgroupsPath, "1", nritest.Resources(2000).Cpu)
+	c.Runs = nritest.Resources(2000).Cpu
+	n.MakeCgroup(c)
 	n.pass(time.Second)
-	n.want(c, "1,5", 0)
+	n.Want(c, "1,5", 0)
 }

@@ -5,73 +5,65 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/enforce"
+	"github.com/nri-cpupin/nri-cpupin/internal/follow"
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
 )
 
 const (
 	resetTime = 30 * time.Second
 	// NRI does not acknowledge a reply, and one that is still being sent is lost with the connection.
-	replyTime = time.Second
+	sendTime = time.Second
 )
 
-// Undo gives every container all CPUs and its quota back, and removes the
-// partitions and the checkpoint. The plugin must have been made with Reset.
-func (p *Plugin) Undo(ctx context.Context) error {
-	if err := p.whosePins(); err != nil {
+// Reset gives every container all CPUs and its quota back, and removes the partitions
+// and the checkpoint. It is one synchronisation with a View that pins nothing.
+func Reset(ctx context.Context, params Params) error {
+	p, boot, err := prepare(params)
+	if err != nil {
 		return err
 	}
-	if p.kubelet.RunsStatic() {
-		p.Log.Info("the kubelet runs its static policy, so the containers' cpusets are its own, and stay")
-		return errors.Join(p.releaseTree(), p.Tree.TellSystemd(ctx))
+	defer p.stateDir.Release()
+	p.settings.Resetting = true
+	inputs, err := p.settings.Start(boot.Online(), boot.Before())
+	if err != nil {
+		return err
 	}
+	if !boot.HasCheckpoint() && !inputs.Kubelet.ShowsPolicy() {
+		return fmt.Errorf("nothing was reset: %s has no checkpoint, and %s does not show which CPU manager policy the kubelet runs, "+
+			"so pinned containers may be the kubelet's; check --state-dir and --kubelet-dir", p.StateDir, inputs.KubeletDir)
+	}
+	if err := p.assemble(boot, inputs); err != nil {
+		return err
+	}
+	defer p.engine.Close()
+	if inputs.Kubelet.RunsStatic() {
+		p.Log.Info("the kubelet runs its static policy, so the containers' cpusets are its own, and stay")
+		return errors.Join(enforce.Release(p.Tree, boot.Online()), p.Tree.TellSystemd(ctx))
+	}
+	unpinned := p.unpinContainers(ctx)
+	if err := errors.Join(unpinned, enforce.Release(p.Tree, boot.Online()), p.Tree.TellSystemd(ctx)); err != nil {
+		return err
+	}
+	return p.engine.RemoveCheckpoint()
+}
+
+func (p *Plugin) unpinContainers(ctx context.Context) error {
 	session, stop := context.WithTimeout(ctx, resetTime)
 	defer stop()
-	p.Changed = func() {
-		if p.connected {
-			time.AfterFunc(replyTime, stop)
-		}
-	}
+	p.followers.Add("the reset", follow.Func(func(context.Context, *node.View) []node.Problem {
+		time.AfterFunc(sendTime, stop)
+		return nil
+	}), follow.Schedule{OnChange: justConnected})
 	if err := p.Run(session); err != nil {
 		return err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	errs := []error{p.releaseTree(), p.Tree.TellSystemd(ctx)}
-	if p.synchronizations == 0 {
-		errs = append(errs, fmt.Errorf("containers are still pinned, since the runtime did not answer on %s; start it and run reset again", p.Socket))
+	if !p.handler.Synchronized() {
+		return fmt.Errorf("containers are still pinned, since the runtime did not answer on %s in time; start it and run reset again", p.Socket)
 	}
-	for _, sb := range p.sandboxes {
-		if p.podQuotaDue(sb) {
-			errs = append(errs, fmt.Errorf("pod %s/%s has not got its CFS quota back: %s; run reset again", sb.Namespace, sb.Name, p.problems["write"]))
-		}
+	if err := p.engine.Finish(ctx); err != nil {
+		return fmt.Errorf("%w; run reset again", err)
 	}
-	if err := errors.Join(errs...); err != nil {
-		return err
-	}
-	p.discardCheckpoint()
 	return nil
-}
-
-// whosePins fails if nothing shows whether pinned containers are ours or the kubelet's.
-func (p *Plugin) whosePins() error {
-	if p.hadCheckpoint || p.kubelet.Running != "" || len(p.kubeletFiles) > 0 && p.kubelet.StaticIn == "" && p.kubelet.Problem == nil {
-		return nil
-	}
-	return fmt.Errorf("nothing was reset: %s has no checkpoint, and %s does not show which CPU manager policy the kubelet runs, "+
-		"so pinned containers may be the kubelet's; check --state-dir and --kubelet-dir", p.StateDir, p.Kubelet.Dir)
-}
-
-// releaseTree undoes what outlives every container: exclusive lists, and the fences.
-func (p *Plugin) releaseTree() error {
-	var errs []error
-	for _, kubepods := range p.Tree.FindKubepods() {
-		_, err := p.Tree.SweepPartitions(kubepods, func(string) bool { return false })
-		errs = append(errs, err)
-		for _, fence := range p.Tree.Children(kubepods) {
-			// The kernel does not let a cpuset with tasks become empty again.
-			if names, _ := p.Tree.CPUs(fence); p.Tree.Nests() && !names.IsZero() && !p.Tree.Partition(fence).Valid() {
-				errs = append(errs, p.Tree.SetCPUs(fence, p.topology.Online))
-			}
-		}
-	}
-	return errors.Join(errs...)
 }

@@ -13,14 +13,17 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/enforce"
+	"github.com/nri-cpupin/nri-cpupin/internal/nodetest"
 	"github.com/nri-cpupin/nri-cpupin/internal/nritest"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/internal/sysfstest"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
 )
 
 var (
-	steps      = flag.Int("steps", 4000, "steps of the simulation, over all seeds")
+	steps      = flag.Int("steps", 8000, "steps of the simulation, over all seeds")
 	onlySeed   = flag.Int("seed", -1, "replay this seed of the simulation alone")
 	lifecycles = flag.Int("lifecycles", 2000, "pod lifecycles over which memory must stay flat")
 )
@@ -29,16 +32,17 @@ const stepsPerSeed, simulatedCPUs = 500, 16
 
 // A world is a scheduler, a kubelet and a runtime with all their oddities, around the whole plugin.
 type world struct {
-	*node
+	*rig
 	rng     *rand.Rand
 	pods    []*workload
 	delayed []func() // events on their way
 	offline cpuset.Set
 	history []string
 	// mayMove is set while a running container has cause to move.
-	mayMove  bool
-	resizing bool // a failed resize is reported, and the kubelet repeats it
-	pinned   map[*nritest.Container]string
+	mayMove    bool
+	resizing   bool // a failed resize is reported, and the kubelet repeats it
+	partitions bool
+	pinned     map[*nritest.Container]string
 }
 
 type workload struct {
@@ -97,7 +101,7 @@ func (w *world) admit() {
 		w.pods = w.pods[:len(w.pods)-1]
 		return
 	}
-	p.PodSandbox = w.pod(fmt.Sprint("pod", len(w.history)), map[bool]string{false: "burstable"}[p.guaranteed], p.budget())
+	p.PodSandbox = w.Pod(fmt.Sprint("pod", len(w.history)), map[bool]string{false: "burstable"}[p.guaranteed], p.budget())
 	w.say("admit %s of %dm, guaranteed %t", p.Name, p.budget(), p.guaranteed)
 }
 
@@ -120,10 +124,10 @@ func (w *world) sync(p *workload) {
 		case w.chance(5):
 			w.say("it cannot start, and nobody is told")
 			w.Exit(c, 0)
-			p.overlaps = p.overlaps || w.cgroups == ""
+			p.overlaps = p.overlaps || !w.HasCgroups()
 		default:
-			w.start(c)
 			r.instance = c
+			w.Launch(c)
 		}
 		return
 	}
@@ -134,7 +138,7 @@ func (w *world) end(r *role, code int32) {
 	if r.instance = nil; w.Product == "cri-o" {
 		code = 0 // it is too old to report one
 	}
-	w.exit(c, code)
+	w.Die(c, code)
 	w.say("exit %s/%s with %d", c.Pod.Name, c.Name, code)
 	stop := func() { w.say("stop %s/%s", c.Pod.Name, c.Name); w.Stop(c) }
 	if w.chance(70) {
@@ -149,9 +153,13 @@ func (w *world) delete(p *workload) {
 			w.end(r, 137)
 		}
 	}
-	notify := w.cgroups == "" || w.chance(70)
+	notify := !w.HasCgroups() || w.chance(70)
 	w.say("delete %s, notify %t", p.Name, notify)
-	w.endPod(p.PodSandbox, notify)
+	if notify {
+		w.DeletePod(p.PodSandbox)
+	} else {
+		w.LosePod(p.PodSandbox)
+	}
 	w.pods = slices.DeleteFunc(w.pods, func(other *workload) bool { return other == p })
 }
 
@@ -178,6 +186,9 @@ func (w *world) resize(p *workload, r *role) {
 	}
 	p.resized, p.resizedUnseen, p.overlaps = true, p.resizedUnseen || w.plugin == nil, p.overlaps || w.plugin == nil
 	delete(w.pinned, r.instance)
+	if err == nil && w.plugin != nil {
+		w.verifyAtOnce(r.instance)
+	}
 }
 
 func (w *world) flush() {
@@ -196,14 +207,14 @@ func (w *world) deliver() {
 }
 
 func (w *world) disturb() {
-	switch w.rng.IntN(6) {
+	switch w.rng.IntN(7) {
 	case 0:
 		w.say("the plugin dies")
 		w.down()
 	case 1:
 		if w.plugin == nil && w.Product != "cri-o" {
 			w.say("the checkpoint is damaged")
-			w.put("state/checkpoint.json", "{")
+			w.Put("state/checkpoint.json", "{")
 			for _, p := range w.pods {
 				p.overlaps = p.overlaps || p.resized
 			}
@@ -216,16 +227,30 @@ func (w *world) disturb() {
 			w.offline = cpuset.New(w.rng.IntN(simulatedCPUs), w.rng.IntN(simulatedCPUs))
 		}
 		w.say("offline: %s", w.offline)
-		sysfstest.SetOnline(w, w.sysfs, sysfstest.Shape(w, "2x4x2").Online.Minus(w.offline))
+		w.SetOnline(sysfstest.Shape(w, "2x4x2").Online.Minus(w.offline).String())
 		w.mayMove = true
 	case 4:
 		config := fmt.Sprintf("policyOptions: {distribute-cpus-across-numa: %t, distribute-cpus-across-cores: %t}", w.chance(50), w.chance(50))
 		w.say("reload %s", config)
-		w.put("config.yaml", config)
+		w.Put("config.yaml", config+"\n"+w.enforcement())
 	case 5:
 		w.say("a minute passes")
 		w.clock.Add(time.Minute.Milliseconds())
+	case 6:
+		if w.Kernel != nil {
+			w.say("systemd reloads")
+			w.Kernel.Reload()
+			w.verifyFences()
+		}
 	}
+}
+
+// enforcement returns a line of the configuration. A node that may have partitions mostly does.
+func (w *world) enforcement() string {
+	if w.partitions && w.chance(85) {
+		return "enforcement: partition"
+	}
+	return "enforcement: cpuset"
 }
 
 func (w *world) step() {
@@ -255,19 +280,97 @@ func (w *world) step() {
 	}
 }
 
-// verify holds the kernel's view, not the plugin's, against the promise.
+// runsOn returns the CPUs that the kernel gives a running container.
+func (w *world) runsOn(c *nritest.Container) cpuset.Set {
+	list, _ := w.Has(c)
+	cpus, err := cpuset.Parse(list)
+	w.Must(err)
+	if cpus.IsZero() {
+		return sysfstest.Shape(w, "2x4x2").Online
+	}
+	return cpus
+}
+
+// running yields every container that runs.
+func (w *world) running(yield func(*workload, *role) bool) {
+	for _, p := range w.pods {
+		for _, r := range p.roles {
+			if r.instance != nil && !yield(p, r) {
+				return
+			}
+		}
+	}
+}
+
+// verifyAtOnce holds a container to the promise at the instant that it starts or
+// has been resized: before any timer, repair or further reply could help.
+func (w *world) verifyAtOnce(c *nritest.Container) {
+	var own *workload
+	var size int
+	for p, r := range w.running {
+		if r.instance == c {
+			own, size = p, r.milliCPU
+		}
+	}
+	cpus, whole := w.runsOn(c), own.guaranteed && size%1000 == 0
+	_, quota := w.Has(c)
+	mayKeepQuota := own.resized && !w.HasCgroups()
+	switch {
+	case whole && (cpus.Len()*1000 != size || quota != nodetest.CPUMax(0) && !mayKeepQuota) && w.offline.IsZero():
+		w.Fatalf("at this instant %s/%s of %dm has CPUs %s and quota %s", own.Name, c.Name, size, cpus, quota)
+	case whole && w.offline.IsZero() && w.HasCgroups() && w.Cgroup(own.Linux.CgroupParent, "cpu.max") != nodetest.CPUMax(0):
+		w.Fatalf("at this instant pod %s has a quota", own.Name)
+	case !whole && quota != nodetest.CPUMax(int64(size*100)):
+		w.Fatalf("at this instant %s/%s of %dm has the quota %s", own.Name, c.Name, size, quota)
+	}
+	report := w.report()
+	exclusive := map[string]bool{}
+	for _, held := range report.Containers {
+		exclusive[held.ID] = held.State == policy.Exclusive
+		if held.ID == c.Id && exclusive[c.Id] && report.Enforcement == "partition" && w.Cgroup(c.Linux.CgroupsPath, "cpuset.cpus.partition") != "root" {
+			w.Fatalf("at this instant %s/%s has no partition: %s", own.Name, c.Name, held.Fallback)
+		}
+	}
+	for p, r := range w.running {
+		common := w.runsOn(r.instance).Intersect(cpus)
+		if r.instance != c && (exclusive[c.Id] || exclusive[r.instance.Id]) && !common.IsZero() {
+			w.Fatalf("at this instant %s/%s and %s/%s both have CPUs %s", own.Name, c.Name, p.Name, r.name, common)
+		}
+	}
+}
+
+// verifyFences checks what holds even before drift repair: no pod is on another's CPUs.
+func (w *world) verifyFences() {
+	if w.plugin == nil {
+		return
+	}
+	for _, held := range w.report().Containers {
+		for p, r := range w.running {
+			if common := w.runsOn(r.instance).Intersect(held.CPUs); p.Name != held.Pod && !common.IsZero() {
+				w.Fatalf("%s/%s may run on CPUs %s of %s", p.Name, r.name, common, held.Pod)
+			}
+		}
+	}
+}
+
+// verify holds the kernel's view, not the plugin's, against the promise, once the plugin has had time for everything.
 func (w *world) verify() {
 	if w.plugin == nil {
 		return
 	}
-	w.pass(2 * contestWindow * time.Duration(w.rng.IntN(10)/9))
-	clear(w.plugin.contests) // failed updates here are no other agent
+	w.pass(2 * enforce.ContestWindow * time.Duration(w.rng.IntN(10)/9))
+	if len(w.report().Contested) > 0 { // failed updates and reloads here are no other agent
+		w.pass(2 * enforce.BackOff)
+	}
 	w.Nudge()
 	w.TakeUpdates()
-	if w.cgroups != "" {
+	if w.HasCgroups() {
 		w.pass(0)
 	}
-	report := w.plugin.Report()
+	if len(w.report().Contested) > 0 {
+		w.pass(2 * enforce.BackOff)
+	}
+	report := w.report()
 	type runner struct {
 		pod       *workload
 		cpus      cpuset.Set
@@ -283,16 +386,16 @@ func (w *world) verify() {
 			if r.instance == nil {
 				continue
 			}
-			list, quota := w.kernel(r.instance)
+			list, quota := w.Has(r.instance)
 			cpus, _ := cpuset.Parse(list)
-			whole, pinned := p.guaranteed && r.milliCPU%1000 == 0, quota == quotaText(-1)
-			if w.cgroups == "" && p.resized { // only a write to its cgroup could lift the quota
+			whole, pinned := p.guaranteed && r.milliCPU%1000 == 0, quota == nodetest.CPUMax(-1)
+			if !w.HasCgroups() && p.resized { // only a write to its cgroup could lift the quota
 				pinned = slices.ContainsFunc(report.Containers, func(c status.Container) bool { return c.ID == r.instance.Id })
 			}
 			switch {
 			case cpus.IsZero() || cpus.Overlaps(w.offline):
 				w.Fatalf("%s/%s is on CPUs %q", p.Name, r.name, list)
-			case pinned && (!whole || cpus.Len()*1000 != r.milliCPU), !pinned && (quota != quotaText(int64(r.milliCPU*100)) || whole && w.offline.IsZero()):
+			case pinned && (!whole || cpus.Len()*1000 != r.milliCPU), !pinned && (quota != nodetest.CPUMax(int64(r.milliCPU*100)) || whole && w.offline.IsZero()):
 				w.Fatalf("%s/%s of %dm has CPUs %s and quota %s", p.Name, r.name, r.milliCPU, list, quota)
 			case !pinned && !cpus.Equal(report.SharedCPUs):
 				w.Fatalf("%s/%s is on %s, and the pool is %s", p.Name, r.name, list, report.SharedCPUs)
@@ -331,7 +434,7 @@ func (w *world) Fire(e *logrus.Entry) error {
 }
 
 func simulate(t *testing.T, seed int) {
-	w := &world{node: newNode(t, "2x4x2"), rng: rand.New(rand.NewPCG(uint64(seed), 0)), pinned: map[*nritest.Container]string{}}
+	w := &world{rig: newRig(t, "2x4x2"), rng: rand.New(rand.NewPCG(uint64(seed), 0)), pinned: map[*nritest.Container]string{}}
 	w.log.ReplaceHooks(logrus.LevelHooks{})
 	w.log.AddHook(w)
 	defer func() {
@@ -340,16 +443,22 @@ func simulate(t *testing.T, seed int) {
 		}
 	}()
 	if seed&1 != 0 {
-		crio(w.node)
+		w.AsCRIO()
 	}
-	if seed&2 != 0 {
-		withCgroups(w.node)
+	switch seed >> 1 & 3 {
+	case 1:
+		w.UseCgroupFiles()
 		w.Applied = func(c *nritest.Container, change *api.LinuxCPU) {
 			if w.resizing || w.chance(90) { // else runc fails, and the runtime says nothing
-				w.writeCgroup(c, change)
+				w.Apply(c, change)
 			}
 		}
+	case 2, 3:
+		w.UseCgroupV2()
+		w.partitions, w.Crun = seed&2 != 0, w.chance(50)
 	}
+	w.FirstInstruction = w.verifyAtOnce
+	w.Put("config.yaml", w.enforcement())
 	w.up()
 	for range stepsPerSeed {
 		w.step()
@@ -362,8 +471,12 @@ func simulate(t *testing.T, seed int) {
 		w.delete(w.pods[0])
 	}
 	w.flush()
-	if w.verify(); len(w.plugin.sandboxes) > 0 || !w.plugin.state.Held().IsZero() || w.plugin.counters.Panics > 0 {
-		t.Errorf("left over: %v, CPUs %s, %d panics", w.plugin.sandboxes, w.plugin.state.Held(), w.plugin.counters.Panics)
+	w.verify()
+	if view := w.plugin.engine.View(); len(view.Pods) > 0 || !view.Shared.Equal(view.Usable) || w.report().Counters.Panics > 0 {
+		t.Errorf("left over: %+v", w.report())
+	}
+	if w.Kernel != nil && slices.ContainsFunc(w.Kernel.Reapplied(), func(unit string) bool { return !strings.HasSuffix(unit, ".slice") }) {
+		t.Errorf("systemd was made to apply a scope again: %q", w.Kernel.Reapplied())
 	}
 }
 
@@ -381,19 +494,19 @@ func TestSimulation(t *testing.T) {
 }
 
 func TestLifecyclesLeaveNothingBehind(t *testing.T) {
-	n := newNode(t, "2x4x2")
+	n := newRig(t, "2x4x2")
 	n.log.ReplaceHooks(logrus.LevelHooks{})
 	n.up()
-	n.app("web", 500)
+	n.App("web", 500)
 	measure := func(cycles int) (heap int64, goroutines int) {
 		for i := range cycles {
-			pod := n.pod(fmt.Sprint("pod", i), "", 2000)
-			n.finish(n.run(pod, "init", 1000))
-			n.run(pod, "app", 2000)
+			pod := n.Pod(fmt.Sprint("pod", i), "", 2000)
+			n.Finish(n.Run(pod, "init", 1000))
+			n.Run(pod, "app", 2000)
 			if _, err := n.Create(pod, "too-large", 64_000); err == nil {
 				t.Fatal("it was not refused")
 			}
-			n.endPod(pod, true)
+			n.DeletePod(pod)
 			n.TakeUpdates()
 		}
 		var stats runtime.MemStats

@@ -11,13 +11,13 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/cgrouptest"
 )
 
-func eachVersion(b *testing.B, bench func(*testing.B, *node)) {
-	b.Run("v1", func(b *testing.B) { bench(b, newNode(b, cgrouptest.V1(b))) })
-	b.Run("v2", func(b *testing.B) { bench(b, newNode(b, cgrouptest.V2(b))) })
+func eachVersion(b *testing.B, bench func(*testing.B, *scene)) {
+	b.Run("v1", func(b *testing.B) { bench(b, newScene(b, cgrouptest.V1(b))) })
+	b.Run("v2", func(b *testing.B) { bench(b, newScene(b, cgrouptest.V2(b))) })
 }
 
 // plant makes the cgroups of count pods, each with the given groups in it, and returns their UIDs.
-func (n *node) plant(count int, inside ...string) (uids []string) {
+func (n *scene) plant(count int, inside ...string) (uids []string) {
 	for i := range count {
 		uids = append(uids, fmt.Sprintf("%08x%s", i, uid[8:]))
 		for _, group := range append(inside, "") {
@@ -36,7 +36,7 @@ func cpuTime() time.Duration {
 
 // The target is under 10 ms of CPU.
 func BenchmarkPassOver250LivePods(b *testing.B) {
-	eachVersion(b, func(b *testing.B, n *node) {
+	eachVersion(b, func(b *testing.B, n *scene) {
 		for _, uid := range n.plant(250, "/pause", "/app") {
 			n.snap.LiveUIDs[uid] = true
 			n.must(os.Mkdir(n.kubelet+"/pods/"+uid, 0o755))
@@ -51,7 +51,7 @@ func BenchmarkPassOver250LivePods(b *testing.B) {
 
 // The target is a ratio of at most 12. The two passes that find and remove the orphans are measured.
 func Benchmark5000OrphansAgainst500(b *testing.B) {
-	eachVersion(b, func(b *testing.B, n *node) {
+	eachVersion(b, func(b *testing.B, n *scene) {
 		var wall, cpu [2]time.Duration
 		for b.Loop() {
 			// The small runs lie on both sides of the large one, so that other load on the machine weighs on both alike.

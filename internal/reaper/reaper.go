@@ -15,20 +15,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 )
-
-// Snapshot is what the plugin knows at one moment.
-type Snapshot struct {
-	Enabled, DryRun       bool
-	Interval, GracePeriod time.Duration
-	// Connection numbers the synchronisations with the runtime. It is 0 while there is none.
-	Connection int
-	LiveUIDs   map[string]bool
-	// KubeletUIDs are the live pods that a kubelet made, each of which has a directory.
-	KubeletUIDs []string
-	Kubepods    []string
-}
 
 // Stuck is a pod cgroup that the runtime is done with, and that cannot be removed.
 type Stuck struct {
@@ -48,8 +37,7 @@ type Report struct {
 // Reaper removes orphaned pod cgroups. Only Report may be called from another goroutine.
 type Reaper struct {
 	tree     *cgroups.Tree
-	podsDir  string
-	snapshot func() Snapshot
+	snapshot func() snapshot // of the latest View
 	log      logrus.FieldLogger
 
 	connection int
@@ -68,9 +56,9 @@ type suspect struct {
 	loggedStuck, loggedDryRun bool
 }
 
-// New returns a Reaper that asks snapshot before each pass and each removal.
-func New(tree *cgroups.Tree, kubeletDir string, snapshot func() Snapshot, log logrus.FieldLogger) *Reaper {
-	return &Reaper{tree: tree, podsDir: filepath.Join(kubeletDir, "pods"), snapshot: snapshot, log: log}
+// New returns a Reaper that looks at the latest View again before each removal.
+func New(tree *cgroups.Tree, latest func() *node.View, log logrus.FieldLogger) *Reaper {
+	return &Reaper{tree: tree, snapshot: func() snapshot { return snapshotOf(latest()) }, log: log}
 }
 
 // Report returns the outcome so far.
@@ -80,23 +68,18 @@ func (r *Reaper) Report() Report {
 	return r.report // its slices are replaced, never written
 }
 
-// Run makes a pass every interval, and one at each signal on wake, until ctx ends.
-func (r *Reaper) Run(ctx context.Context, wake <-chan struct{}) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-wake:
-		case <-time.After(r.snapshot().Interval):
-		}
-		r.Pass(ctx, time.Now())
+// Reconcile makes one pass. It is part of follow.Follower.
+func (r *Reaper) Reconcile(ctx context.Context, view *node.View) []node.Problem {
+	r.pass(ctx, time.Now(), snapshotOf(view))
+	if problem := r.Report().Problem; problem != "" {
+		return []node.Problem{{Topic: "reaper", Message: problem}}
 	}
+	return nil
 }
 
-// Pass looks at every pod cgroup once, and removes those that have been orphans for the whole grace period.
-func (r *Reaper) Pass(ctx context.Context, now time.Time) {
-	snap, before, earlier := r.snapshot(), r.Report(), r.suspects
-	report := Report{Reaped: before.Reaped}
+// pass looks at every pod cgroup once, and removes those that have been orphans for the whole grace period.
+func (r *Reaper) pass(ctx context.Context, now time.Time, snap snapshot) {
+	earlier, report := r.suspects, Report{Reaped: r.Report().Reaped}
 	defer func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -109,14 +92,12 @@ func (r *Reaper) Pass(ctx context.Context, now time.Time) {
 	if !snap.Enabled || snap.Connection == 0 || r.tree.Empty() {
 		return
 	}
-	_, err := os.ReadDir(r.podsDir)
-	if err == nil && len(snap.KubeletUIDs) > 0 && !slices.ContainsFunc(snap.KubeletUIDs, r.kubeletHas) {
-		err = errors.New(r.podsDir + " has none of the running pods")
+	_, err := os.ReadDir(snap.PodsDir)
+	if err == nil && len(snap.KubeletUIDs) > 0 && !slices.ContainsFunc(snap.KubeletUIDs, snap.kubeletHas) {
+		err = errors.New(snap.PodsDir + " has none of the running pods")
 	}
 	if err != nil {
-		if report.Problem = "no orphaned cgroup is removed, since the kubelet's pods cannot be listed: " + err.Error() + "; check --kubelet-dir"; before.Problem == "" {
-			r.log.Warn(report.Problem)
-		}
+		report.Problem = "no orphaned cgroup is removed, since the kubelet's pods cannot be listed: " + err.Error() + "; check --kubelet-dir"
 		return
 	}
 	for _, kubepods := range r.tree.FindKubepods(snap.Kubepods...) {
@@ -128,9 +109,9 @@ func (r *Reaper) Pass(ctx context.Context, now time.Time) {
 	}
 }
 
-func (r *Reaper) judge(ctx context.Context, now time.Time, snap Snapshot, pod cgroups.Pod, s *suspect, report *Report) {
+func (r *Reaper) judge(ctx context.Context, now time.Time, snap snapshot, pod cgroups.Pod, s *suspect, report *Report) {
 	occupied := r.tree.Occupied(pod.Group)
-	if !occupied && r.kubeletHas(pod.UID) {
+	if !occupied && snap.kubeletHas(pod.UID) {
 		return // it is starting, or the kubelet will remove it
 	}
 	removal := r.tree.PlanRemoval(pod.Group)
@@ -144,7 +125,8 @@ func (r *Reaper) judge(ctx context.Context, now time.Time, snap Snapshot, pod cg
 	log := r.log.WithField("cgroup", pod.Group)
 	stuck := func(reason string) {
 		tasks := r.tree.Tasks(pod.Group)
-		if report.Stuck = append(report.Stuck, Stuck{pod.Group, reason, append([]cgroups.Task{}, tasks...)}); !s.loggedStuck {
+		report.Stuck = append(report.Stuck, Stuck{pod.Group, reason, append([]cgroups.Task{}, tasks...)})
+		if !s.loggedStuck {
 			log.WithField("tasks", Describe(tasks)).Warn("a pod cgroup is stuck: " + reason)
 		}
 		s.loggedStuck = true
@@ -153,7 +135,8 @@ func (r *Reaper) judge(ctx context.Context, now time.Time, snap Snapshot, pod cg
 	case occupied:
 		stuck("the runtime is done with its pod, but tasks are still in it")
 	case snap.DryRun:
-		if report.WouldRemove = append(report.WouldRemove, pod.Group); !s.loggedDryRun {
+		report.WouldRemove = append(report.WouldRemove, pod.Group)
+		if !s.loggedDryRun {
 			log.Info("dry run: would remove an orphaned pod cgroup")
 		}
 		s.loggedDryRun = true
@@ -171,18 +154,18 @@ func (r *Reaper) judge(ctx context.Context, now time.Time, snap Snapshot, pod cg
 }
 
 // stillOrphan asks everything again, since a pass can be long.
-func (r *Reaper) stillOrphan(then Snapshot, pod cgroups.Pod, removal cgroups.Removal) bool {
+func (r *Reaper) stillOrphan(then snapshot, pod cgroups.Pod, removal cgroups.Removal) bool {
 	now := r.snapshot()
 	return now.Connection == then.Connection && now.Enabled && !now.DryRun && !now.LiveUIDs[pod.UID] &&
-		!r.kubeletHas(pod.UID) && !r.tree.Occupied(pod.Group) && r.tree.PlanRemoval(pod.Group).Within(removal)
+		!now.kubeletHas(pod.UID) && !r.tree.Occupied(pod.Group) && r.tree.PlanRemoval(pod.Group).Within(removal)
 }
 
 // kubeletHas is true unless it is certain that the kubelet has no directory for the pod.
-func (r *Reaper) kubeletHas(uid string) bool {
-	if _, err := os.Lstat(filepath.Join(r.podsDir, uid)); !errors.Is(err, fs.ErrNotExist) {
+func (snap snapshot) kubeletHas(uid string) bool {
+	if _, err := os.Lstat(filepath.Join(snap.PodsDir, uid)); !errors.Is(err, fs.ErrNotExist) {
 		return true
 	}
-	_, err := os.Stat(r.podsDir)
+	_, err := os.Stat(snap.PodsDir)
 	return err != nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,6 +16,10 @@ import (
 	logtest "github.com/sirupsen/logrus/hooks/test"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/cgrouptest"
+	"github.com/nri-cpupin/nri-cpupin/internal/config"
+	"github.com/nri-cpupin/nri-cpupin/internal/follow"
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/internal/problems"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 )
 
@@ -26,52 +31,52 @@ const (
 	grace = 2 * time.Minute
 )
 
-// A node is real cgroups, with a made-up runtime, kubelet and clock.
-type node struct {
+// A scene is real cgroups, with a made-up runtime, kubelet and clock.
+type scene struct {
 	*cgrouptest.Tree
 	*Reaper
 	t       testing.TB
 	kubelet string
-	snap    Snapshot
+	snap    snapshot
 	asked   func() // called at each snapshot
 	now     time.Time
 	logs    *logtest.Hook
 }
 
-func newNode(t testing.TB, kernel *cgrouptest.Tree) *node {
-	n := &node{Tree: kernel, t: t, kubelet: t.TempDir(), asked: func() {}}
-	n.snap = Snapshot{Enabled: true, Interval: 30 * time.Second, GracePeriod: grace, Connection: 1, LiveUIDs: map[string]bool{}}
+func newScene(t testing.TB, kernel *cgrouptest.Tree) *scene {
+	n := &scene{Tree: kernel, t: t, kubelet: t.TempDir(), asked: func() {}}
+	n.snap = snapshot{Enabled: true, PodsDir: n.kubelet + "/pods", GracePeriod: grace, Connection: 1, LiveUIDs: map[string]bool{}}
 	n.must(os.Mkdir(n.kubelet+"/pods", 0o755))
 	n.restart()
 	return n
 }
 
-func eachNode(t *testing.T, test func(*testing.T, *node)) {
-	cgrouptest.Each(t, func(t *testing.T, kernel *cgrouptest.Tree) { test(t, newNode(t, kernel)) })
+func eachScene(t *testing.T, test func(*testing.T, *scene)) {
+	cgrouptest.Each(t, func(t *testing.T, kernel *cgrouptest.Tree) { test(t, newScene(t, kernel)) })
 }
 
-func (n *node) must(err error) {
+func (n *scene) must(err error) {
 	n.t.Helper()
 	if err != nil {
 		n.t.Fatal(err)
 	}
 }
 
-func (n *node) restart() {
+func (n *scene) restart() {
 	var log *logrus.Logger
 	log, n.logs = logtest.NewNullLogger()
-	n.Reaper = New(cgroups.Open(n.Root), n.kubelet, func() Snapshot { n.asked(); return n.snap }, log)
+	n.Reaper = &Reaper{tree: cgroups.Open(n.Root), snapshot: func() snapshot { n.asked(); return n.snap }, log: log}
 }
 
 // after makes a pass at the end of each duration.
-func (n *node) after(durations ...time.Duration) {
+func (n *scene) after(durations ...time.Duration) {
 	for _, d := range durations {
 		n.now = n.now.Add(d)
-		n.Pass(n.t.Context(), n.now)
+		n.pass(n.t.Context(), n.now, n.snapshot())
 	}
 }
 
-func (n *node) wantIn(hierarchies int, groups ...string) {
+func (n *scene) wantIn(hierarchies int, groups ...string) {
 	n.t.Helper()
 	for _, group := range groups {
 		if got := n.Count(group); got != hierarchies {
@@ -80,10 +85,10 @@ func (n *node) wantIn(hierarchies int, groups ...string) {
 	}
 }
 
-func (n *node) wantKept(groups ...string) { n.t.Helper(); n.wantIn(len(n.Dirs), groups...) }
+func (n *scene) wantKept(groups ...string) { n.t.Helper(); n.wantIn(len(n.Dirs), groups...) }
 
 // wantGoneAfterGrace checks that the pod goes one whole grace period from now, and no sooner.
-func (n *node) wantGoneAfterGrace() {
+func (n *scene) wantGoneAfterGrace() {
 	n.t.Helper()
 	n.after(0, grace-1)
 	n.wantKept(pod)
@@ -95,7 +100,7 @@ func (n *node) wantGoneAfterGrace() {
 }
 
 // wantLogged checks that exactly one line has the text, and returns it.
-func (n *node) wantLogged(text string) *logrus.Entry {
+func (n *scene) wantLogged(text string) *logrus.Entry {
 	n.t.Helper()
 	found := slices.DeleteFunc(n.logs.AllEntries(), func(e *logrus.Entry) bool { return !strings.Contains(e.Message, text) })
 	if len(found) != 1 {
@@ -123,7 +128,7 @@ func TestRemovesPodCgroupsAndNothingElse(t *testing.T) {
 		// Clusters within a container or a pod have kubelets of their own.
 		"/docker/" + hash + hash + pod, "/system.slice/docker-1.scope" + pod, "/lxc.payload.node" + pod, "/kubepods/pod" + live + "/app" + pod,
 	}
-	eachNode(t, func(t *testing.T, n *node) {
+	eachScene(t, func(t *testing.T, n *scene) {
 		n.snap.LiveUIDs[live], n.snap.Kubepods = true, []string{"/k3s.service/kubepods"}
 		n.Make(slices.Concat(orphans, others, []string{app + "/nested/deeper", pod + "/sidecar"})...)
 		n.after(0, grace)
@@ -136,34 +141,34 @@ func TestRemovesPodCgroupsAndNothingElse(t *testing.T) {
 }
 
 // Each of these keeps a pod's cgroup until it is undone.
-var holds = map[string]func(*node) (undo func()){
-	"the runtime has the pod": func(n *node) func() {
+var holds = map[string]func(*scene) (undo func()){
+	"the runtime has the pod": func(n *scene) func() {
 		n.snap.LiveUIDs = map[string]bool{uid: true}
 		return func() { n.snap.LiveUIDs = nil }
 	},
-	"the pod is starting": func(n *node) func() {
+	"the pod is starting": func(n *scene) func() {
 		n.must(os.Mkdir(n.kubelet+"/pods/"+uid, 0o755))
 		return func() { n.must(os.Remove(n.kubelet + "/pods/" + uid)) }
 	},
-	"not synchronised": func(n *node) func() {
+	"not synchronised": func(n *scene) func() {
 		n.snap.Connection = 0
 		return func() { n.snap.Connection = 2 }
 	},
-	"disabled": func(n *node) func() {
+	"disabled": func(n *scene) func() {
 		n.snap.Enabled = false
 		return func() { n.snap.Enabled = true }
 	},
-	"no kubelet directory": func(n *node) func() {
+	"no kubelet directory": func(n *scene) func() {
 		n.must(os.Remove(n.kubelet + "/pods"))
 		return func() { n.must(os.Mkdir(n.kubelet+"/pods", 0o755)) }
 	},
-	"a task": func(n *node) func() { return n.Start(app).End },
+	"a task": func(n *scene) func() { return n.Start(app).End },
 }
 
 func TestGracePeriodStartsWhenNothingHoldsThePod(t *testing.T) {
 	for name, hold := range holds {
 		t.Run(name, func(t *testing.T) {
-			eachNode(t, func(_ *testing.T, n *node) {
+			eachScene(t, func(_ *testing.T, n *scene) {
 				n.Make(app)
 				n.after(0, grace-1)
 				undo := hold(n)
@@ -177,16 +182,16 @@ func TestGracePeriodStartsWhenNothingHoldsThePod(t *testing.T) {
 }
 
 // Each of these is over at once, and starts the grace period again.
-var upsets = map[string]func(*node){
-	"made anew":         func(n *node) { n.Remove(pod); n.Make(app) },
-	"a new container":   func(n *node) { n.Make(pod + "/new") },
-	"a runtime restart": func(n *node) { n.snap.Connection++ },
+var upsets = map[string]func(*scene){
+	"made anew":         func(n *scene) { n.Remove(pod); n.Make(app) },
+	"a new container":   func(n *scene) { n.Make(pod + "/new") },
+	"a runtime restart": func(n *scene) { n.snap.Connection++ },
 }
 
 func TestUpsetBetweenPasses(t *testing.T) {
 	for name, upset := range upsets {
 		t.Run(name, func(t *testing.T) {
-			eachNode(t, func(_ *testing.T, n *node) {
+			eachScene(t, func(_ *testing.T, n *scene) {
 				n.Make(app)
 				n.after(0, grace-1)
 				upset(n)
@@ -197,16 +202,16 @@ func TestUpsetBetweenPasses(t *testing.T) {
 }
 
 func TestChangeBetweenCheckAndRemoval(t *testing.T) {
-	changes := map[string]func(*node){"a dry run": func(n *node) { n.snap.DryRun = true }}
+	changes := map[string]func(*scene){"a dry run": func(n *scene) { n.snap.DryRun = true }}
 	for name, upset := range upsets {
 		changes[name] = upset
 	}
 	for name, hold := range holds {
-		changes[name] = func(n *node) { hold(n) }
+		changes[name] = func(n *scene) { hold(n) }
 	}
 	for name, change := range changes {
 		t.Run(name, func(t *testing.T) {
-			eachNode(t, func(t *testing.T, n *node) {
+			eachScene(t, func(t *testing.T, n *scene) {
 				n.Make(app)
 				n.after(0)
 				snapshots := 0
@@ -224,10 +229,10 @@ func TestChangeBetweenCheckAndRemoval(t *testing.T) {
 	}
 }
 
-func TestStuckIsReportedOnce(t *testing.T) {
+func TestStuckIsReported(t *testing.T) {
 	for _, state := range []string{"S (sleeping)", "frozen"} {
 		t.Run(state, func(t *testing.T) {
-			eachNode(t, func(t *testing.T, n *node) {
+			eachScene(t, func(t *testing.T, n *scene) {
 				n.Make(app)
 				task, thaw := n.Start(app), func() {}
 				if state == "frozen" {
@@ -254,7 +259,7 @@ func TestStuckIsReportedOnce(t *testing.T) {
 }
 
 func TestRestartInTheMiddleOfAKill(t *testing.T) {
-	eachNode(t, func(_ *testing.T, n *node) {
+	eachScene(t, func(_ *testing.T, n *scene) {
 		n.Make(app)
 		task := n.Start(app)
 		n.snap.LiveUIDs[uid] = true
@@ -271,7 +276,7 @@ func TestRestartInTheMiddleOfAKill(t *testing.T) {
 }
 
 func TestEveryV1HierarchyCounts(t *testing.T) {
-	n := newNode(t, cgrouptest.V1(t))
+	n := newScene(t, cgrouptest.V1(t))
 	names, err := os.ReadDir(n.Root)
 	n.must(err)
 	for _, name := range names {
@@ -289,7 +294,7 @@ func TestEveryV1HierarchyCounts(t *testing.T) {
 }
 
 func TestHalfWayRemovalIsFinishedLater(t *testing.T) {
-	eachNode(t, func(t *testing.T, n *node) {
+	eachScene(t, func(t *testing.T, n *scene) {
 		n.Make(pod+"/a", pod+"/b")
 		n.snap.DryRun = true // whose line must not take the place of the warning
 		n.after(0, grace)
@@ -309,7 +314,7 @@ func TestHalfWayRemovalIsFinishedLater(t *testing.T) {
 }
 
 func TestDryRun(t *testing.T) {
-	eachNode(t, func(t *testing.T, n *node) {
+	eachScene(t, func(t *testing.T, n *scene) {
 		n.Make(app)
 		n.snap.DryRun = true
 		n.after(0, grace, grace)
@@ -320,21 +325,21 @@ func TestDryRun(t *testing.T) {
 	})
 }
 
-func TestUnreadableKubeletDirectoryIsReportedOnce(t *testing.T) {
-	eachNode(t, func(t *testing.T, n *node) {
+func TestUnreadableKubeletDirectoryIsReported(t *testing.T) {
+	eachScene(t, func(t *testing.T, n *scene) {
 		n.Make(app)
 		n.must(os.Remove(n.kubelet + "/pods"))
 		n.must(os.WriteFile(n.kubelet+"/pods", nil, 0o644)) // no mode keeps root out
 		n.after(0, grace, grace)
 		n.wantKept(app)
-		if line := n.wantLogged("--kubelet-dir"); n.Report().Problem != line.Message {
+		if !strings.Contains(n.Report().Problem, "--kubelet-dir") {
 			t.Errorf("the status says %q", n.Report().Problem)
 		}
 	})
 }
 
 func TestStaleKubeletDirectoryIsNotBelieved(t *testing.T) {
-	eachNode(t, func(_ *testing.T, n *node) {
+	eachScene(t, func(_ *testing.T, n *scene) {
 		n.Make(app)
 		n.snap.KubeletUIDs = []string{"running"}
 		n.after(0, grace, grace)
@@ -344,25 +349,41 @@ func TestStaleKubeletDirectoryIsNotBelieved(t *testing.T) {
 	})
 }
 
-func TestRunPassesEachIntervalAndWhenWoken(t *testing.T) {
-	eachNode(t, func(t *testing.T, n *node) {
+func TestFollowsTheView(t *testing.T) {
+	eachScene(t, func(t *testing.T, n *scene) {
 		n.Make(app)
-		var reaped []int
+		viewOf := func(mode node.Mode, connected bool, pods ...*node.Pod) *node.View {
+			settings := &node.Settings{Config: config.Default(), Mode: mode, KubeletDir: n.kubelet}
+			return &node.View{Settings: settings, Runtime: node.Runtime{Connected: connected, Synchronizations: 1}, Pods: pods}
+		}
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
-			defer cancel()
-			wake := make(chan struct{})
-			go n.Run(ctx, wake)
-			wake <- struct{}{}
-			for _, d := range []time.Duration{grace - 1, 1} {
+			log, _ := logtest.NewNullLogger()
+			var latest atomic.Pointer[node.View]
+			runner, reaper := follow.NewRunner(problems.NewBoard(log), log), New(n.tree, latest.Load, log)
+			runner.Add("the reaper", reaper, follow.Schedule{Interval: Interval, OnChange: Wakes})
+			reapedAfter := func(view *node.View, d time.Duration) int {
+				latest.Store(view)
+				runner.Publish(view)
 				time.Sleep(d) // on the bubble's clock
 				synctest.Wait()
-				reaped = append(reaped, n.Report().Reaped)
+				return reaper.Report().Reaped
+			}
+			reapedAfter(viewOf(node.Enforce, false), 0)
+			defer runner.Start(ctx)()
+			defer cancel()
+			orphaned := viewOf(node.Enforce, true)
+			got := []int{
+				reapedAfter(viewOf(node.Observe, true), 2*grace),
+				reapedAfter(viewOf(node.Enforce, false), 2*grace),
+				reapedAfter(viewOf(node.Enforce, true, &node.Pod{Path: cgroups.Pod{UID: uid}}), 2*grace),
+				reapedAfter(orphaned, grace-1),
+				reapedAfter(orphaned, 1),
+			}
+			if !slices.Equal(got, []int{0, 0, 0, 0, 1}) {
+				t.Errorf("reaped while observing, disconnected, in use, just before and at the end of the grace period: %v", got)
 			}
 		})
-		if !slices.Equal(reaped, []int{0, 1}) {
-			t.Errorf("reaped just before and at the end of the grace period: %v", reaped)
-		}
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/config"
 	"github.com/nri-cpupin/nri-cpupin/internal/input"
 	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
@@ -34,7 +35,7 @@ type Node struct {
 	now           time.Time
 	pods          map[string]*pod // by NAMESPACE/NAME
 	lingering     map[string]bool // by container ID
-	refusals      []status.Refusal
+	refusals      []node.Notice
 	unscheduled   []string
 	requested     int // milli-CPUs that manifests have taken
 	events        int
@@ -80,7 +81,7 @@ func (n *Node) Report() status.Report {
 func (n *Node) finish(decisions []policy.Decision, err error) error {
 	var refusal *policy.Refusal
 	if errors.As(err, &refusal) {
-		n.refusals = append(n.refusals, status.NewRefusal(time.Time{}, refusal))
+		n.refusals = append(n.refusals, node.NewNotice(time.Time{}, refusal))
 		n.Say(fmt.Sprintf("%s refused: %s", shortName(refusal.Namespace, refusal.Pod, refusal.Container), refusal.Detail))
 	}
 	for _, d := range n.state.Draining() {
@@ -125,7 +126,7 @@ func (n *Node) create(p *pod, r policy.Request, start bool) (bool, error) {
 	if refusal == nil {
 		p.instances[r.Name] = append(p.instances[r.Name], r.ID)
 		p.live[r.Name] = policy.Live{Sandbox: p.ID, Request: r, Started: start}
-		n.refusals = slices.DeleteFunc(n.refusals, func(f status.Refusal) bool {
+		n.refusals = slices.DeleteFunc(n.refusals, func(f node.Notice) bool {
 			return f.Namespace == p.Namespace && f.Pod == p.Name && f.Name == r.Name
 		})
 		if start {

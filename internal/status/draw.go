@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/reaper"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 	"github.com/nri-cpupin/nri-cpupin/pkg/topology"
@@ -22,7 +23,7 @@ func (r *Report) Draw(t *topology.Topology) string {
 			connection = "connected to " + r.Runtime
 		}
 		page.Item("Mode:        ", "%s, %s", r.Mode, connection)
-		if r.Mode != Enforce {
+		if r.Mode != node.Enforce {
 			page.Item("             ", "%s. Below is what it would do.", r.ModeReason)
 		}
 		page.Item("Enforcement: ", "%s (%s)", r.Enforcement, r.EnforcementReason)
@@ -37,7 +38,7 @@ func (r *Report) Draw(t *topology.Topology) string {
 	r.drawContainers(&page)
 
 	section(&page, "Waiting in the shared pool", r.Waiting, func(c Container) string { return c.Key() + ": " + c.Reason })
-	section(&page, "Refused", r.Refusals, func(f Refusal) string {
+	section(&page, "Refused", r.Refusals, func(f node.Notice) string {
 		return fmt.Sprintf("%s/%s/%s%s: %s", f.Namespace, f.Pod, f.Name, at(f.Time), f.Message)
 	})
 	section(&page, "Stuck cgroups", r.StuckCgroups, func(s reaper.Stuck) string {
@@ -101,11 +102,11 @@ func (c *Container) remarks() (remarks []string) {
 }
 
 // OfPod returns the containers and refusals of one pod.
-func (r *Report) OfPod(namespace, pod string) (containers []Container, refusals []Refusal) {
+func (r *Report) OfPod(namespace, pod string) (containers []Container, refusals []node.Notice) {
 	containers = slices.DeleteFunc(slices.Concat(r.Containers, r.Waiting, r.Shared), func(c Container) bool {
 		return c.Namespace != namespace || c.Pod != pod
 	})
-	return containers, slices.DeleteFunc(append([]Refusal{}, r.Refusals...), func(f Refusal) bool {
+	return containers, slices.DeleteFunc(append([]node.Notice{}, r.Refusals...), func(f node.Notice) bool {
 		return f.Namespace != namespace || f.Pod != pod
 	})
 }
@@ -113,7 +114,7 @@ func (r *Report) OfPod(namespace, pod string) (containers []Container, refusals 
 // Explain says why each of a pod's containers is where it is.
 func (r *Report) Explain(namespace, pod string) string {
 	var page Page
-	if r.Mode == Observe || r.Mode == Standby {
+	if r.Mode == node.Observe || r.Mode == node.Standby {
 		page.Heading("Mode %s: %s. This is what it would do.", r.Mode, r.ModeReason)
 	}
 	containers, refusals := r.OfPod(namespace, pod)

@@ -2,40 +2,32 @@
 package status
 
 import (
-	"time"
-
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/reaper"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
 	"github.com/nri-cpupin/nri-cpupin/pkg/topology"
 )
 
-// The modes. In all but Enforce, containers are listed where they would be.
-const (
-	Enforce = "enforce"
-	Observe = "observe"
-	Standby = "standby" // beside the kubelet's static policy
-)
-
 // Report is the output of "status -o json". Fields may be added, but not renamed or removed.
 type Report struct {
-	Live              bool   `json:"live"` // from the running plugin, not its checkpoint
-	Synchronized      bool   `json:"synchronized"`
-	Runtime           string `json:"runtime,omitempty"`
-	Mode              string `json:"mode,omitempty"`
-	ModeReason        string `json:"modeReason,omitempty"`
-	Enforcement       string `json:"enforcement,omitempty"`
-	EnforcementReason string `json:"enforcementReason,omitempty"`
+	Live              bool      `json:"live"` // from the running plugin, not its checkpoint
+	Synchronized      bool      `json:"synchronized"`
+	Runtime           string    `json:"runtime,omitempty"`
+	Mode              node.Mode `json:"mode,omitempty"`
+	ModeReason        string    `json:"modeReason,omitempty"`
+	Enforcement       string    `json:"enforcement,omitempty"`
+	EnforcementReason string    `json:"enforcementReason,omitempty"`
 
 	OnlineCPUs   cpuset.Set `json:"onlineCPUs"`
 	ReservedCPUs cpuset.Set `json:"reservedCPUs"`
 	ReservedFrom string     `json:"reservedFrom,omitempty"`
 	SharedCPUs   cpuset.Set `json:"sharedCPUs"`
 
-	Containers []Container `json:"containers"` // those that hold CPUs
-	Waiting    []Container `json:"waiting"`
-	Shared     []Container `json:"shared"`
-	Refusals   []Refusal   `json:"refusals"` // the latest of each container, oldest first
+	Containers []Container   `json:"containers"` // those that hold CPUs
+	Waiting    []Container   `json:"waiting"`
+	Shared     []Container   `json:"shared"`
+	Refusals   []node.Notice `json:"refusals"` // the latest of each container, oldest first
 
 	StuckCgroups  []reaper.Stuck `json:"stuckCgroups"`
 	OrphanCgroups []string       `json:"orphanCgroups,omitempty"` // left by a dry run
@@ -43,7 +35,7 @@ type Report struct {
 	HookedGPUs    []string       `json:"hookedGPUs,omitempty"` // containers whose GPU an update would take away
 	Problems      []string       `json:"problems"`
 	ConfigValid   bool           `json:"configValid"`
-	Counters      Counters       `json:"counters,omitzero"`
+	Counters      node.Counters  `json:"counters,omitzero"`
 
 	// NUMAOf gives each online CPU's node, for metrics.
 	NUMAOf map[int]int `json:"-"`
@@ -63,39 +55,12 @@ func (c *Container) Key() string { return c.Namespace + "/" + c.Pod + "/" + c.Na
 // Runs reports whether the container is live on CPUs of its own or its pod's.
 func (c *Container) Runs() bool { return c.State == policy.Exclusive || c.State == policy.PodShared }
 
-// Refusal is a create or resize that was refused.
-type Refusal struct {
-	Time      time.Time    `json:"time,omitzero"`
-	Namespace string       `json:"namespace"`
-	Pod       string       `json:"pod"`
-	Name      string       `json:"name"`
-	Reason    policy.Cause `json:"reason"`
-	Message   string       `json:"message"`
-}
-
-// NewRefusal describes a refusal.
-func NewRefusal(now time.Time, r *policy.Refusal) Refusal {
-	return Refusal{now, r.Namespace, r.Pod, r.Container, r.Cause, r.Detail}
-}
-
-// Counters count since the plugin started.
-type Counters struct {
-	Pins             int                  `json:"pins"`
-	LatePins         int                  `json:"latePins"`
-	Refusals         map[policy.Cause]int `json:"refusals,omitempty"`
-	RuntimeUpdates   int                  `json:"runtimeUpdates"`
-	DriftRepairs     int                  `json:"driftRepairs"`
-	CheckpointErrors int                  `json:"checkpointErrors"`
-	ReapedCgroups    int                  `json:"reapedCgroups"`
-	Panics           int                  `json:"panics"`
-}
-
 // New returns a report of assignments on a machine.
 func New(t *topology.Topology, reserved, shared cpuset.Set, assignments []policy.Assignment) Report {
 	r := Report{
 		OnlineCPUs: t.Online, ReservedCPUs: reserved, SharedCPUs: shared, ConfigValid: true, NUMAOf: map[int]int{},
 		Containers: []Container{}, Waiting: []Container{}, Shared: []Container{},
-		Refusals: []Refusal{}, StuckCgroups: []reaper.Stuck{}, Problems: []string{},
+		Refusals: []node.Notice{}, StuckCgroups: []reaper.Stuck{}, Problems: []string{},
 	}
 	for _, cpu := range t.CPUs {
 		r.NUMAOf[cpu.ID] = cpu.NUMA
@@ -128,7 +93,4 @@ func alignment(n topology.Counts) string {
 // AddOrphans fills in the reaper's part.
 func (r *Report) AddOrphans(orphans reaper.Report) {
 	r.StuckCgroups, r.OrphanCgroups, r.Counters.ReapedCgroups = append(r.StuckCgroups, orphans.Stuck...), orphans.WouldRemove, orphans.Reaped
-	if orphans.Problem != "" {
-		r.Problems = append(r.Problems, orphans.Problem)
-	}
 }

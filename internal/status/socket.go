@@ -10,12 +10,14 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/dirlock"
 	"github.com/nri-cpupin/nri-cpupin/pkg/checkpoint"
 	"github.com/nri-cpupin/nri-cpupin/pkg/topology"
 )
 
 const (
-	socketName = "status.sock"
+	// SocketName is the socket's name in the state directory.
+	SocketName = "status.sock"
 	socketTime = 5 * time.Second
 )
 
@@ -35,14 +37,14 @@ func Serve(stateDir string, report func() Report) (net.Listener, error) {
 	var listener *net.UnixListener
 	err := viaDir(stateDir, func(dir string) (err error) {
 		// It gets its name only once it is private.
-		temp := dir + socketName + ".tmp"
+		temp := dir + SocketName + ".tmp"
 		_ = os.Remove(temp) // left by a crash, if there at all
 		if listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: temp}); err != nil {
 			return err
 		}
 		listener.SetUnlinkOnClose(false)
 		if err = os.Chmod(temp, 0o600); err == nil {
-			err = os.Rename(temp, dir+socketName)
+			err = os.Rename(temp, dir+SocketName)
 		}
 		if err != nil {
 			return errors.Join(err, listener.Close())
@@ -61,13 +63,21 @@ func Serve(stateDir string, report func() Report) (net.Listener, error) {
 				time.Sleep(time.Second) // out of descriptors, most likely
 				continue
 			}
-			_ = conn.SetDeadline(time.Now().Add(socketTime))
-			_ = json.NewEncoder(conn).Encode(report()) // the client sees a failure, and says so
-			_ = conn.Close()
+			go answer(conn, report)
 		}
 	}()
 	return listener, nil
 }
+
+// answer has a goroutine of its own, so that a client which does not read delays no other.
+func answer(conn net.Conn, report func() Report) {
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(socketTime))
+	_ = json.NewEncoder(conn).Encode(report()) // the client sees a failure, and says so
+}
+
+// ErrNoAnswer means that the plugin runs, and did not give its status.
+var ErrNoAnswer = errors.New("the plugin is running, but does not answer")
 
 // ErrNothingKnown means that the plugin is down and has left no checkpoint in this boot.
 var ErrNothingKnown = errors.New("the plugin is not running, and has saved no assignments since this node booted")
@@ -76,7 +86,7 @@ var ErrNothingKnown = errors.New("the plugin is not running, and has saved no as
 func Fetch(stateDir string, t *topology.Topology) (Report, error) {
 	var r Report
 	err := viaDir(stateDir, func(dir string) error {
-		conn, err := net.DialTimeout("unix", dir+socketName, socketTime)
+		conn, err := net.DialTimeout("unix", dir+SocketName, socketTime)
 		if err != nil {
 			return err
 		}
@@ -84,11 +94,18 @@ func Fetch(stateDir string, t *topology.Topology) (Report, error) {
 		_ = conn.SetDeadline(time.Now().Add(socketTime))
 		return json.NewDecoder(conn).Decode(&r)
 	})
-	if errors.Is(err, fs.ErrPermission) {
-		return r, fmt.Errorf("only root may read %s: run this as root", stateDir)
-	} else if err == nil {
+	switch {
+	case err == nil:
 		return r, nil
+	case errors.Is(err, fs.ErrPermission):
+		return r, fmt.Errorf("only root may read %s: run this as root", stateDir)
+	case dirlock.Held(stateDir):
+		return Report{}, fmt.Errorf("%w (%w); if that lasts, read its log and restart it", ErrNoAnswer, err)
 	}
+	return fromCheckpoint(stateDir, t)
+}
+
+func fromCheckpoint(stateDir string, t *topology.Topology) (r Report, err error) {
 	host, err := checkpoint.ThisHost(t.Online)
 	if err != nil {
 		return r, err
@@ -103,7 +120,8 @@ func Fetch(stateDir string, t *topology.Topology) (Report, error) {
 	}
 	r = New(t, c.Reserved, c.Shared, c.Assignments())
 	r.Shared, r.Waiting = []Container{}, []Container{} // they cause no write, so these may be long gone
-	if r.Problems = []string{"the plugin is not running: this is its checkpoint"}; err != nil {
+	r.Problems = []string{"the plugin is not running: this is its checkpoint"}
+	if err != nil {
 		r.Problems = append(r.Problems, err.Error())
 	}
 	return r, nil

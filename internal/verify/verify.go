@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/config"
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
@@ -55,8 +56,8 @@ func Run(r *status.Report, tree *cgroups.Tree, proc string) Result {
 	v := verifier{proc: proc, tree: tree, report: r, interrupts: interrupts(proc)}
 	v.processes, v.kthreads = processes(proc)
 	result := Result{OK: true, Containers: []Finding{}, Notes: slices.Clone(r.Problems)}
-	if r.Mode == status.Observe || r.Mode == status.Standby {
-		result.Notes = append(result.Notes, "nothing is enforced in mode "+r.Mode+": "+r.ModeReason)
+	if r.Mode == node.Observe || r.Mode == node.Standby {
+		result.Notes = append(result.Notes, "nothing is enforced in mode "+string(r.Mode)+": "+r.ModeReason)
 	}
 	for _, c := range r.Waiting {
 		result.Notes = append(result.Notes, c.Key()+" is not pinned: it waits for CPUs in the shared pool")
@@ -93,7 +94,8 @@ func (v *verifier) check(c status.Container, pod cgroups.Pod) Finding {
 	}
 	f.Throttled, f.PodThrottled = v.tree.Throttled(c.Cgroup), v.tree.Throttled(pod.Group)
 	partition := v.tree.Partition(c.Cgroup)
-	if f.Partition = partition.Valid() && partition.CPUs.Equal(c.CPUs); c.Enforcement == config.Partition && !f.Partition {
+	f.Partition = partition.Valid() && partition.CPUs.Equal(c.CPUs)
+	if c.Enforcement == config.Partition && !f.Partition {
 		fault("its partition is not in force: the kernel says %q", cmp.Or(partition.Kind, "member"))
 	}
 

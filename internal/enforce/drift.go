@@ -1,0 +1,215 @@
+package enforce
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+)
+
+// A cgroup that needs more than MaxRepairs repairs, each within ContestWindow
+// of the last, has another master. It is left alone for BackOff.
+const (
+	MaxRepairs    = 3
+	ContestWindow = 90 * time.Second
+	BackOff       = 5 * time.Minute
+)
+
+const (
+	// resizeGrace lets the runtime apply a resize before it confirms it.
+	resizeGrace = 5 * time.Second
+	// reloadGrace is how long after a reload of systemd a difference is put down to that.
+	reloadGrace = 10 * time.Second
+)
+
+// drift is the state of the search for what others have changed.
+type drift struct {
+	checker  *cgroups.Checker
+	contests map[string]*contest // by cgroup
+	repairs  int
+
+	reloaded   time.Time // systemd's own stamp
+	graceUntil time.Time
+
+	// Most cgroups name the same CPUs, which are formatted once.
+	lastCPUs cpuset.Set
+	lastList string
+}
+
+type contest struct {
+	repairs int
+	last    time.Time
+	counted bool // in this round
+}
+
+func (d *drift) contested(cgroup string) bool {
+	return d.contests[cgroup] != nil && d.contests[cgroup].repairs > MaxRepairs
+}
+
+// Repairs returns how many differences have been put right.
+func (e *Enforcer) Repairs() int { return e.drift.repairs }
+
+// FindDrift compares the cpusets that somebody has written, and the quotas and partitions,
+// with what they are believed to say. The next Apply repairs them, and tries again what has failed.
+func (e *Enforcer) FindDrift() {
+	e.drift.checker.NewRound(false)
+	e.findDrift()
+}
+
+// Audit is FindDrift for every cgroup: the kernel's own changes cause no event.
+func (e *Enforcer) Audit() {
+	e.drift.checker.NewRound(true)
+	e.problems.Clear(writeTopic)
+	e.partitions.sweepDue = e.partitions.sweepDue || e.view.Settings.Partitioning
+	e.findDrift()
+}
+
+func (e *Enforcer) findDrift() {
+	e.beginRound()
+	if !e.view.Settings.Enforcing() {
+		return
+	}
+	for _, class := range e.classes {
+		if class.err != nil {
+			class.rewrite = true
+		} else {
+			e.checkCPUs(class)
+		}
+	}
+	for id, groups := range e.pods {
+		if !e.due[id] && e.checkPod(groups) {
+			e.mark(id)
+		}
+	}
+	e.checkPartitions()
+}
+
+func (e *Enforcer) beginRound() {
+	d := &e.drift
+	if at := systemdReloadedAt(); !at.Equal(d.reloaded) {
+		d.reloaded, d.graceUntil = at, e.now().Add(reloadGrace)
+	}
+	for cgroup, c := range d.contests {
+		c.counted = false
+		if age := e.now().Sub(c.last); age > BackOff || age > ContestWindow && !d.contested(cgroup) {
+			delete(d.contests, cgroup)
+			e.problems.Clear("contest " + cgroup)
+		}
+	}
+}
+
+// checkPod reports whether anything in a pod is to be written.
+func (e *Enforcer) checkPod(groups *podGroups) (due bool) {
+	pod := groups.pod
+	if pod.Guaranteed && e.tree.Nests() && e.checkCPUs(&groups.own) {
+		due = true
+	}
+	for _, helper := range groups.helpers {
+		due = e.checkCPUs(helper) || due
+	}
+	for c := range pod.Live {
+		g := find(groups.containers, c.Cgroup)
+		if g != nil && e.now().Sub(c.ResizingSince) > resizeGrace {
+			changed := []bool{e.checkCPUs(g), e.checkQuota(g, c), e.checkMems(g, c)}
+			due = due || slices.Contains(changed, true)
+		}
+	}
+	return e.checkPodQuota(groups) || due
+}
+
+func (e *Enforcer) checkCPUs(g *group) (due bool) {
+	d := &e.drift
+	if !g.CPUs.Equal(d.lastCPUs) {
+		d.lastCPUs, d.lastList = g.CPUs, g.CPUs.String()
+	}
+	same, err := d.checker.Names(g.path, d.lastList)
+	if same || err != nil {
+		return worthRetrying(g.err)
+	}
+	found, err := e.tree.CPUs(g.path)
+	if err != nil || cgroups.Forbidden(g.err) || !e.countRepair(g.path, fmt.Sprintf("its cpuset is %q, not %q", found, g.CPUs)) {
+		return false
+	}
+	// Under crun, found is that of the scope's child, which may be right while the scope is not.
+	g.CPUs, g.rewrite, g.reattach = found, true, true
+	return true
+}
+
+func (e *Enforcer) checkQuota(g *group, c *node.Container) (due bool) {
+	if c.Spec.Quota == 0 || !pinned(c) && !g.wroteQuota && g.quotaErr == nil {
+		return false
+	}
+	found, _, err := e.tree.Quota(g.path)
+	if err != nil || found == g.Quota || g.Quota > 0 && found > 0 {
+		return worthRetrying(g.quotaErr)
+	}
+	const difference = "its CFS quota has changed"
+	if found == c.TrueQuota() { // the runtime or systemd has applied its spec again
+		e.logRepair(g.path, difference)
+	} else if !e.countRepair(g.path, difference) {
+		return false
+	}
+	g.Quota = found
+	return true
+}
+
+func (e *Enforcer) checkMems(g *group, c *node.Container) (due bool) {
+	if !c.HadMems {
+		return false
+	}
+	found, err := e.tree.Mems(g.path)
+	if err != nil || found.Equal(g.Mems) || !e.countRepair(g.path, "its cpuset.mems is "+found.String()) {
+		return false
+	}
+	g.Mems = found
+	return true
+}
+
+// checkPodQuota counts no contest: the kubelet writes a pod's quota at each attempt at a resize.
+func (e *Enforcer) checkPodQuota(groups *podGroups) (due bool) {
+	failed := worthRetrying(groups.quotaErr)
+	if groups.pod.Holding.CPUs.IsZero() && !failed {
+		return false
+	}
+	believed := groups.own.Quota
+	e.readPodQuota(groups)
+	if quotaDiffers(believed, groups.own.Quota) {
+		e.logRepair(groups.own.path, "it has a CFS quota")
+		return true
+	}
+	return failed
+}
+
+// countRepair counts a difference against its cgroup, and reports whether it is to be put right.
+func (e *Enforcer) countRepair(cgroup, difference string) bool {
+	d := &e.drift
+	if d.contested(cgroup) {
+		return false
+	}
+	if e.now().Before(d.graceUntil) {
+		e.logRepair(cgroup, difference+", after a reload of systemd")
+		return true
+	}
+	if d.contests[cgroup] == nil {
+		d.contests[cgroup] = &contest{}
+	}
+	if c := d.contests[cgroup]; !c.counted { // several differences found together are one edit
+		c.repairs, c.last, c.counted = c.repairs+1, e.now(), true
+	}
+	if d.contested(cgroup) {
+		e.problems.Set("contest "+cgroup, "another agent keeps changing "+cgroup+", so drift repair backs off from it for "+BackOff.String()+"; stop that agent")
+		return false
+	}
+	e.logRepair(cgroup, difference)
+	return true
+}
+
+func (e *Enforcer) logRepair(cgroup, difference string) {
+	e.log.WithFields(logrus.Fields{"cgroup": cgroup, "why": difference}).Warn("repairing drift")
+	e.drift.repairs++
+}

@@ -1,0 +1,112 @@
+package enforce
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
+)
+
+// podGroups is what the cgroups of one pod are believed to say.
+type podGroups struct {
+	pod        *node.Pod
+	surveyed   bool // since the pod last changed
+	own        group
+	period     int64 // of the pod's own quota
+	quotaErr   error // why that could not be read or written
+	containers []*group
+	helpers    []*group // those that NRI cannot update, such as the pause container's
+}
+
+func (e *Enforcer) planFor(pod *node.Pod) plan {
+	p := plan{view: e.view, pod: pod}
+	switch {
+	case !e.tree.Nests() || pod.Cgroup == "":
+	case pod.Guaranteed:
+		p.fenced = e.pods[pod.ID] == nil || e.pods[pod.ID].own.err == nil
+	default:
+		class := e.classes[cgroups.Class(pod.Path.Kubepods, pod.Path.QoS)]
+		p.fenced = class != nil && class.err == nil
+	}
+	return p
+}
+
+// reconcile writes all that differs in one pod.
+func (e *Enforcer) reconcile(id string) {
+	delete(e.due, id) // first, so that a pod which causes a panic does so once
+	e.untold[id] = true
+	groups := e.pods[id]
+	pod := groups.pod
+	if !groups.surveyed {
+		e.survey(groups)
+	}
+	if pod.Guaranteed && e.tree.Nests() {
+		e.setCPUs(&groups.own, goal{CgroupValues: node.CgroupValues{CPUs: plan{view: e.view, pod: pod}.fence()}})
+	}
+	plan := e.planFor(pod)
+	for _, helper := range groups.helpers {
+		e.setCPUs(helper, plan.shared(helper.path))
+	}
+	// Its shared containers leave a CPU before a pinned one arrives.
+	for _, pinnedOnes := range []bool{false, true} {
+		for c := range pod.Live {
+			if g := find(groups.containers, c.Cgroup); g != nil && pinned(c) == pinnedOnes {
+				e.setContainer(g, plan.container(c))
+			}
+		}
+	}
+	e.setPodQuota(groups, plan)
+	e.makePartitions(pod)
+}
+
+// survey reads those of a pod's cgroups that are new, or that the runtime or the kubelet may have written.
+func (e *Enforcer) survey(groups *podGroups) {
+	pod := groups.pod
+	sandboxed := e.view.Settings.Options.Sandboxed(pod.Handler)
+	var containers, helpers []*group
+	for c := range pod.Live {
+		if c.Phase == node.Created || sandboxed {
+			continue
+		}
+		g := find(groups.containers, c.Cgroup)
+		if g == nil || g.applications != c.Applications {
+			g = e.readContainer(pod, c)
+		}
+		containers = append(containers, g)
+	}
+	for _, path := range e.tree.Children(pod.Cgroup) {
+		name := path[len(pod.Cgroup):]
+		isContainer := slices.ContainsFunc(pod.Containers, func(c node.Container) bool { return c.Cgroup == path })
+		isHelper := strings.Contains(name, "conmon") || strings.Contains(name, pod.ID) && !isContainer
+		// A sandboxed runtime may run its workload in any of them.
+		if !isHelper && !sandboxed {
+			continue
+		}
+		g := find(groups.helpers, path)
+		if g == nil {
+			g = e.readCPUs(path)
+		}
+		helpers = append(helpers, g)
+	}
+	groups.containers, groups.helpers, groups.surveyed = containers, helpers, true
+	if pod.Guaranteed {
+		e.readPodQuota(groups)
+	}
+}
+
+func (e *Enforcer) readPodQuota(groups *podGroups) {
+	quota, period, err := e.tree.Quota(groups.own.path)
+	groups.own.Quota, groups.period, groups.quotaErr = quota, int64(period), e.report(err)
+}
+
+func (e *Enforcer) setPodQuota(groups *podGroups, plan plan) {
+	want := plan.podQuota(groups.period)
+	if !groups.pod.Guaranteed || groups.quotaErr != nil || !quotaDiffers(groups.own.Quota, want) {
+		return
+	}
+	groups.quotaErr = e.report(e.tree.SetQuota(groups.own.path, want))
+	if groups.quotaErr == nil {
+		groups.own.Quota = want
+	}
+}

@@ -1,0 +1,63 @@
+package enforce
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+)
+
+const leftTopic = "left"
+
+// standBack deals with what enforcing has left, once the plugin only watches.
+func (e *Enforcer) standBack() {
+	e.forget()
+	if !e.changedNode {
+		return
+	}
+	// Until the kubelet really runs its static policy, the fences are all that guards the pinned CPUs.
+	if !e.view.Settings.KubeletRunsStatic {
+		e.problems.Set(leftTopic, "the cpusets and partitions of mode enforce stay as they are; to undo them, stop the plugin and run nri-cpupin reset")
+		return
+	}
+	e.problems.Clear(leftTopic)
+	e.problems.SetError(dissolveTopic, "partitions or narrowed cgroups may keep CPUs from the kubelet", Release(e.tree, e.view.Topology.Online))
+	e.changedNode = false
+	clear(e.partitions.byCgroup)
+}
+
+// Release undoes what needs no list of containers: partitions, exclusive lists and fences.
+func Release(tree *cgroups.Tree, online cpuset.Set) error {
+	if !tree.Nests() {
+		return nil
+	}
+	var errs []error
+	for _, kubepods := range tree.FindKubepods() {
+		_, err := tree.SweepPartitions(kubepods, func(string) bool { return false })
+		errs = append(errs, err)
+		for _, fence := range tree.Children(kubepods) {
+			// The kernel does not let a cpuset with tasks become empty again.
+			if names, _ := tree.CPUs(fence); !names.IsZero() && !tree.Partition(fence).Valid() {
+				errs = append(errs, tree.SetCPUs(fence, online))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Failures returns what could not be written of the pods' own cgroups, for which the runtime cannot stand in.
+func (e *Enforcer) Failures() error {
+	var errs []error
+	for _, groups := range e.pods {
+		if worthRetrying(groups.quotaErr) {
+			errs = append(errs, fmt.Errorf("the CFS quota of pod %s/%s: %w", groups.pod.Namespace, groups.pod.Name, groups.quotaErr))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Readmit gives kubepods CPUs that have come online.
+func (e *Enforcer) Readmit(kubepods string, cpus cpuset.Set) {
+	e.problems.SetError("readmit", "CPUs that came online cannot be given to pods", e.tree.Readmit(kubepods, cpus))
+}

@@ -1,0 +1,39 @@
+package enforce
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/problems"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
+)
+
+const systemdRetry = 2 * time.Second
+
+// TellSystemd passes each write to a slice on to systemd until ctx ends, so that no reply waits for that.
+func TellSystemd(ctx context.Context, tree *cgroups.Tree, board *problems.Board) {
+	var retry <-chan time.Time
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-tree.Written():
+		case <-retry:
+		}
+		err := tree.TellSystemd(context.WithoutCancel(ctx)) // what is queued at exit is still delivered
+		board.SetError("systemd", "systemd was not told of a change, so its next reload may undo it until drift repair", err)
+		retry = nil
+		if err != nil {
+			retry = time.After(systemdRetry)
+		}
+	}
+}
+
+// systemdReloadedAt returns when systemd last loaded its units. It keeps this stamp since version 246.
+func systemdReloadedAt() time.Time {
+	stamp, err := os.Stat("/run/systemd/systemd-units-load")
+	if err != nil {
+		return time.Time{}
+	}
+	return stamp.ModTime()
+}

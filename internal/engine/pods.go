@@ -1,0 +1,64 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
+)
+
+// RunPod records a new sandbox.
+func (e *Engine) RunPod(ctx context.Context, pod node.Pod) error {
+	return e.tell(ctx, pod.ID, func() {
+		e.record.ended.remove(pod.ID)
+		e.survey(e.admit(pod))
+	})
+}
+
+// EndPod frees all that a sandbox holds. Why goes into the log.
+func (e *Engine) EndPod(ctx context.Context, id, why string) error {
+	return e.tell(ctx, id, func() { e.endPod(id, why) })
+}
+
+// admit returns a sandbox, which it adds if it is new. It returns nil for one that has ended.
+func (e *Engine) admit(pod node.Pod) *sandbox {
+	if sb := e.record.live[pod.ID]; sb != nil {
+		return sb
+	}
+	if e.record.ended.has(pod.ID) {
+		return nil
+	}
+	e.endPredecessors(&pod)
+	sb := e.record.add(pod)
+	if e.machine.learnKubepods(sb.Pod) {
+		e.followKubepods()
+	}
+	return sb
+}
+
+// endPredecessors ends the pod's other sandboxes, which the runtime may list as if they ran.
+func (e *Engine) endPredecessors(pod *node.Pod) {
+	for _, old := range e.record.live {
+		if samePod(old.Pod, pod) {
+			e.endPod(old.ID, "its pod has a new sandbox")
+		}
+	}
+}
+
+func (e *Engine) endPod(id, why string) {
+	e.record.remove(id)
+	e.record.ended.add(id)
+	e.logDecisions(e.state.EndPod(id, why))
+}
+
+// describe returns a sandbox for the policy. Until we lift it, the kubelet keeps the pod's quota up to date.
+func (e *Engine) describe(sb *sandbox) policy.Sandbox {
+	described := sb.Sandbox
+	if !sb.Guaranteed {
+		return described
+	}
+	if quota, period, err := e.Tree.Quota(sb.Cgroup); err == nil && quota > 0 {
+		described.SeenMilliCPU = int(quota*1000/int64(period)) - sb.OverheadMilliCPU
+	}
+	return described
+}

@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"hash/maphash"
+	"maps"
+	"slices"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+)
+
+// record is the one record of which sandboxes and containers exist, or have ended.
+type record struct {
+	live       map[string]*sandbox // by ID
+	edited     map[string]bool     // since the last View; those that have ended too
+	unsurveyed map[string]bool     // whose cgroups have not been looked at yet
+	ended      *tombstones
+	listed     []*node.Pod // in the last View
+}
+
+// A sandbox is a pod that has not ended. Its Pod may be written only after record.edit.
+type sandbox struct {
+	*node.Pod
+	sawCgroup bool
+	// witness is a cgroup that has been seen with the sandbox's own process in it.
+	witness string
+}
+
+func newRecord() record {
+	return record{
+		live: map[string]*sandbox{}, edited: map[string]bool{}, unsurveyed: map[string]bool{},
+		ended: &tombstones{seed: maphash.MakeSeed()},
+	}
+}
+
+func (r *record) add(pod node.Pod) *sandbox {
+	sb := &sandbox{Pod: &pod}
+	r.live[pod.ID], r.edited[pod.ID] = sb, true
+	return sb
+}
+
+func (r *record) remove(id string) {
+	delete(r.live, id)
+	delete(r.unsurveyed, id)
+	r.edited[id] = true
+}
+
+// edit returns a live sandbox, or nil. Its Pod is a copy that no View has.
+func (r *record) edit(id string) *sandbox {
+	sb := r.live[id]
+	if sb != nil && !r.edited[id] {
+		pod := *sb.Pod
+		pod.Containers = slices.Clone(pod.Containers)
+		sb.Pod, r.edited[id] = &pod, true
+	}
+	return sb
+}
+
+// editContainer returns the latest instance of its name, or nil for any other.
+func (r *record) editContainer(sandboxID, id string) (*sandbox, *node.Container) {
+	sb := r.live[sandboxID]
+	if sb == nil || sb.Container(id) == nil {
+		return nil, nil
+	}
+	return sb, r.edit(sandboxID).Container(id)
+}
+
+// addContainer replaces the earlier instance of its name.
+func (r *record) addContainer(sb *sandbox, c node.Container) {
+	r.edit(sb.ID)
+	sb.Containers = slices.DeleteFunc(sb.Containers, func(old node.Container) bool { return old.Name == c.Name })
+	sb.Containers = append(sb.Containers, c)
+}
+
+// inOrder lets the same events give the same decisions.
+func (r *record) inOrder() []*sandbox {
+	sandboxes := make([]*sandbox, 0, len(r.live))
+	for _, id := range slices.Sorted(maps.Keys(r.live)) {
+		sandboxes = append(sandboxes, r.live[id])
+	}
+	return sandboxes
+}
+
+// samePod reports whether two different sandboxes belong to one pod.
+func samePod(a, b *node.Pod) bool {
+	return a.UID != "" && a.UID == b.UID && a.ID != b.ID && a.Name == b.Name && a.Namespace == b.Namespace
+}
+
+// tombstones remembers the sandboxes that ended last, in a fixed space.
+type tombstones struct {
+	seed   maphash.Seed
+	hashes [1024]uint64
+	next   int
+}
+
+func (t *tombstones) has(id string) bool {
+	return slices.Contains(t.hashes[:], maphash.String(t.seed, id))
+}
+
+func (t *tombstones) add(id string) {
+	if !t.has(id) {
+		t.hashes[t.next] = maphash.String(t.seed, id)
+		t.next = (t.next + 1) % len(t.hashes)
+	}
+}
+
+func (t *tombstones) remove(id string) {
+	if i := slices.Index(t.hashes[:], maphash.String(t.seed, id)); i >= 0 {
+		t.hashes[i] = 0
+	}
+}

@@ -1,0 +1,56 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/settings"
+)
+
+// Reconfigure takes new settings.
+func (e *Engine) Reconfigure(ctx context.Context, inputs settings.Inputs) error {
+	return e.tell(ctx, "", func() {
+		e.inputs = inputs
+		e.applySettings()
+	})
+}
+
+// applySettings follows a change of the inputs or of the machine.
+func (e *Engine) applySettings() {
+	old := e.settings
+	e.resolveSettings()
+	switch {
+	case e.settings.Enforcing() && !old.Enforcing():
+		// The assignments were only what would have been, so the running containers' CPUs are adopted.
+		e.rebuild(onlyDraining(e.state.Snapshot()))
+	case !reflect.DeepEqual(e.settings.Options, old.Options):
+		e.logDecisions(e.state.SetOptions(e.settings.Options))
+	}
+	if e.settings.KubeletRunsStatic && !old.KubeletRunsStatic {
+		e.discardCheckpoint() // the kubelet is free to move every container now
+	}
+}
+
+// resolveSettings works out what the inputs mean on the machine, and logs what has changed.
+func (e *Engine) resolveSettings() {
+	old, s := e.settings, settings.Resolve(e.inputs, e.machine.topology, e.machine.usable)
+	e.settings = s
+	reserved := s.Options.Reserved
+	if !reserved.Equal(old.Options.Reserved) || s.ReservedFrom != old.ReservedFrom {
+		e.Log.WithFields(logrus.Fields{"cpus": reserved.String(), "from": s.ReservedFrom}).Info("reserved CPUs")
+	}
+	if s.Mode != old.Mode {
+		e.Log.WithField("why", s.ModeReason).Info("mode: " + string(s.Mode))
+	}
+	if s.EnforcementReason != old.EnforcementReason {
+		e.Log.WithField("why", s.EnforcementReason).Info("enforcement: " + s.Enforcement())
+	}
+	if e.machine.usable.Within(reserved) {
+		e.Problems.Set("reserved", fmt.Sprintf("no container can be pinned: CPUs %s are reserved, by %s, and pods have no others", reserved, s.ReservedFrom))
+	} else {
+		e.Problems.Clear("reserved")
+	}
+}

@@ -1,0 +1,41 @@
+package node
+
+import (
+	"time"
+
+	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
+)
+
+// Notice is a create or resize that was refused. A refusal changes nothing else in a View, so it would leave no trace.
+type Notice struct {
+	Time      time.Time    `json:"time,omitzero"`
+	Namespace string       `json:"namespace"`
+	Pod       string       `json:"pod"`
+	Name      string       `json:"name"`
+	Reason    policy.Cause `json:"reason"`
+	Message   string       `json:"message"`
+}
+
+// NewNotice describes a refusal.
+func NewNotice(now time.Time, r *policy.Refusal) Notice {
+	return Notice{now, r.Namespace, r.Pod, r.Container, r.Cause, r.Detail}
+}
+
+// Problem is something that an operator should know, for as long as it lasts.
+type Problem struct {
+	Topic   string // a later problem of the same topic replaces it
+	Message string
+}
+
+// Counters count since the plugin started.
+type Counters struct {
+	Pins             int                  `json:"pins"`
+	LatePins         int                  `json:"latePins"`
+	Refusals         map[policy.Cause]int `json:"refusals,omitempty"`
+	RuntimeUpdates   int                  `json:"runtimeUpdates"`
+	DriftRepairs     int                  `json:"driftRepairs"`
+	CheckpointErrors int                  `json:"checkpointErrors"`
+	ReapedCgroups    int                  `json:"reapedCgroups"`
+	Panics           int                  `json:"panics"`
+	DroppedLogLines  int                  `json:"droppedLogLines"`
+}

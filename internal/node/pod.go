@@ -1,0 +1,126 @@
+package node
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
+)
+
+// Pod is one sandbox: what the runtime says of it, and what the policy has given it.
+type Pod struct {
+	policy.Sandbox
+	Path             cgroups.Pod // what the name of its cgroup tells
+	ByKubelet        bool
+	HasQuota         bool // the kubelet gives its cgroup a CFS quota
+	OverheadMilliCPU int
+
+	Containers []Container // the latest instance of each name
+	Holding    policy.Holding
+}
+
+// Container returns an instance that no later one of its name has replaced, or nil.
+func (p *Pod) Container(id string) *Container {
+	if p == nil {
+		return nil
+	}
+	i := slices.IndexFunc(p.Containers, func(c Container) bool { return c.ID == id })
+	if i < 0 {
+		return nil
+	}
+	return &p.Containers[i]
+}
+
+// Live yields the containers that have not stopped. A nil pod has none.
+func (p *Pod) Live(yield func(*Container) bool) {
+	if p == nil {
+		return
+	}
+	for i := range p.Containers {
+		if p.Containers[i].Phase != Stopped && !yield(&p.Containers[i]) {
+			return
+		}
+	}
+}
+
+// Container is one instance of a container.
+type Container struct {
+	policy.Request
+	Period int64 // of its CFS quota, in microseconds
+	// Spec is what its spec said when the runtime first named it.
+	Spec CgroupValues
+	// RunsOn is the CPUs that it is taken to have where no cgroup can tell.
+	RunsOn cpuset.Set
+	// FalseQuota is set if that spec's quota misleads the kubelet or the OCI runtime.
+	FalseQuota bool
+	// SizeMayBeStale is set if the runtime forgets resizes when it restarts.
+	SizeMayBeStale bool
+	HookedGPU      bool // it has a GPU that an update would take away
+
+	Phase Phase
+	Seen  Sighting
+	// Applications counts how often the runtime is known to have written its spec to its cgroup.
+	Applications int
+	// ResizingSince is the time of the first attempt at a resize that is not confirmed yet.
+	ResizingSince time.Time
+
+	Placement policy.Placement
+	HadMems   bool // its cpuset.mems has been ours to set
+}
+
+// TrueQuota returns the CFS quota that the kubelet gives the container, or 0 if there is none or it is unknown.
+func (c *Container) TrueQuota() int64 {
+	size := c.Placement.Size
+	if c.Spec.Quota == 0 || size.MilliCPU <= 0 {
+		return 0
+	}
+	return int64(max(size.MilliCPU, size.LimitMilliCPU)) * c.Period / 1000
+}
+
+// Phase is how far a container has come.
+type Phase uint8
+
+// The phases. Its cgroup exists from Starting on, which is before its first instruction.
+const (
+	Created Phase = iota
+	Starting
+	Running
+	Stopped
+)
+
+// Sighting is how much of a container was found in the cgroup tree. Only what has been seen can be seen to have gone.
+type Sighting uint8
+
+// The sightings.
+const (
+	Unseen Sighting = iota
+	SeenCgroup
+	SeenTasks
+)
+
+// CgroupValues is what the plugin sets in a cgroup. A zero field says nothing.
+type CgroupValues struct {
+	CPUs, Mems cpuset.Set
+	Quota      int64 // cgroups.NoQuota for none
+}
+
+// With returns v, overridden by what change says.
+func (v CgroupValues) With(change CgroupValues) CgroupValues {
+	if !change.CPUs.IsZero() {
+		v.CPUs = change.CPUs
+	}
+	if !change.Mems.IsZero() {
+		v.Mems = change.Mems
+	}
+	v.Quota = cmp.Or(change.Quota, v.Quota)
+	return v
+}
+
+// Meets reports whether v has all that want says.
+func (v CgroupValues) Meets(want CgroupValues) bool {
+	w := v.With(want)
+	return v.Quota == w.Quota && v.CPUs.Equal(w.CPUs) && v.Mems.Equal(w.Mems)
+}

@@ -1,0 +1,46 @@
+package node
+
+import (
+	"github.com/nri-cpupin/nri-cpupin/internal/config"
+	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
+)
+
+// Mode says whether the plugin changes the node. In all but Enforce, containers are listed where they would be.
+type Mode string
+
+// The modes.
+const (
+	Enforce Mode = "enforce"
+	Observe Mode = "observe"
+	Standby Mode = "standby" // beside the kubelet's static policy
+)
+
+// Settings is what the configuration and the kubelet's settings mean on this machine.
+type Settings struct {
+	Config       config.Config
+	Options      policy.Options
+	ReservedFrom string
+
+	Mode       Mode
+	ModeReason string
+	// Resetting is Enforce with nothing pinned.
+	Resetting bool
+
+	Partitioning      bool
+	EnforcementReason string
+
+	KubeletDir string
+	// KubeletRunsStatic is set once the kubelet has started with that policy, and is not just configured to.
+	KubeletRunsStatic bool
+}
+
+// Enforcing reports whether the plugin may change the node.
+func (s *Settings) Enforcing() bool { return s.Mode == Enforce }
+
+// Enforcement names the mechanism in use, as the configuration does.
+func (s *Settings) Enforcement() string {
+	if s.Partitioning {
+		return config.Partition
+	}
+	return config.CPUSet
+}

@@ -1,0 +1,130 @@
+package nri
+
+import (
+	"context"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/engine"
+)
+
+// Synchronize lists all that the runtime has.
+func (h *Handler) Synchronize(ctx context.Context, sandboxes []*api.PodSandbox, containers []*api.Container) (updates []*api.ContainerUpdate, err error) {
+	err = h.answer(ctx, "Synchronize", func(ctx context.Context) error {
+		h.Problems.Clear(runtimeTopic)
+		outcome, err := h.Engine.Synchronize(ctx, h.runtime.Load().String(), h.inventory(sandboxes, containers))
+		h.synchronized.Store(outcome.Complete)
+		updates = h.specs.reply(h.Tree, outcome)
+		return err
+	})
+	return updates, err
+}
+
+// RunPodSandbox announces a pod.
+func (h *Handler) RunPodSandbox(ctx context.Context, sandbox *api.PodSandbox) error {
+	return h.answer(ctx, "RunPodSandbox", func(ctx context.Context) error { return h.Engine.RunPod(ctx, podOf(sandbox)) })
+}
+
+// StopPodSandbox ends a pod.
+func (h *Handler) StopPodSandbox(ctx context.Context, sandbox *api.PodSandbox) error {
+	return h.answer(ctx, "StopPodSandbox", func(ctx context.Context) error {
+		return h.Engine.EndPod(ctx, sandbox.GetId(), "its sandbox has stopped")
+	})
+}
+
+// RemovePodSandbox does what StopPodSandbox does, in case that never came.
+func (h *Handler) RemovePodSandbox(ctx context.Context, sandbox *api.PodSandbox) error {
+	return h.answer(ctx, "RemovePodSandbox", func(ctx context.Context) error {
+		return h.Engine.EndPod(ctx, sandbox.GetId(), "its sandbox was removed")
+	})
+}
+
+// CreateContainer adjusts a new container's spec, or refuses it.
+func (h *Handler) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) (adjust *api.ContainerAdjustment, updates []*api.ContainerUpdate, err error) {
+	err = h.answer(ctx, "CreateContainer", func(ctx context.Context) error {
+		pod := podOf(sandbox)
+		outcome, err := h.Engine.Create(ctx, pod, h.newContainer(&pod, ctr))
+		if err == nil {
+			adjust, updates = h.specs.replyToCreate(h.Tree, outcome)
+		}
+		return err
+	})
+	return adjust, updates, err
+}
+
+// StartContainer comes before the container's first instruction. Its reply carries no updates.
+func (h *Handler) StartContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
+	return h.answer(ctx, "StartContainer", func(ctx context.Context) error {
+		pod := podOf(sandbox)
+		if known := h.Engine.View().Pod(pod.ID).Container(ctr.GetId()); known != nil {
+			return h.Engine.Start(ctx, pod, *known)
+		}
+		return h.Engine.Start(ctx, pod, h.newContainer(&pod, ctr))
+	})
+}
+
+// PostStartContainer ends the time in which an update can be lost.
+func (h *Handler) PostStartContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
+	return h.answer(ctx, "PostStartContainer", func(ctx context.Context) error {
+		h.specs.started(ctr.GetId())
+		return h.Engine.Started(ctx, sandboxID(sandbox, ctr), ctr.GetId())
+	})
+}
+
+// UpdateContainer proposes a resize in place. The kubelet's new quota goes into the
+// spec as it is, since the pod's status is copied from there.
+func (h *Handler) UpdateContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container, asked *api.LinuxResources) (updates []*api.ContainerUpdate, err error) {
+	err = h.answer(ctx, "UpdateContainer", func(ctx context.Context) error {
+		resize := h.resizeOf(sandbox, ctr, asked)
+		outcome, err := h.Engine.ProposeResize(ctx, resize)
+		if err != nil {
+			return err
+		}
+		own, others := h.specs.replyToResize(h.Tree, outcome, proposal{resize: resize, change: valuesOf(asked.GetCpu())})
+		updates = others
+		if own != nil {
+			keepSwap(own, asked.GetMemory(), ctr.GetLinux().GetResources().GetMemory())
+			updates = append(updates, own)
+		}
+		return nil
+	})
+	return updates, err
+}
+
+func (h *Handler) resizeOf(sandbox *api.PodSandbox, ctr *api.Container, resources *api.LinuxResources) engine.Resize {
+	resize := engine.Resize{Sandbox: sandboxID(sandbox, ctr), Container: ctr.GetId(), CPUs: valuesOf(resources.GetCpu()).CPUs}
+	c := h.Engine.View().Pod(resize.Sandbox).Container(resize.Container)
+	if c == nil {
+		c = new(h.containerOf(new(podOf(sandbox)), ctr))
+	}
+	resize.Size, resize.Period = sizeAfter(c, resources)
+	return resize
+}
+
+// PostUpdateContainer is the only sign that a resize has taken place.
+func (h *Handler) PostUpdateContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
+	return h.answer(ctx, "PostUpdateContainer", func(ctx context.Context) error {
+		resize, proposed := h.specs.confirm(ctr.GetId())
+		if !proposed {
+			resize = h.resizeOf(sandbox, ctr, ctr.GetLinux().GetResources())
+		}
+		return h.Engine.ConfirmResize(ctx, resize)
+	})
+}
+
+// StopContainer announces a container's end.
+func (h *Handler) StopContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) (updates []*api.ContainerUpdate, err error) {
+	err = h.answer(ctx, "StopContainer", func(ctx context.Context) error {
+		outcome, err := h.Engine.Stop(ctx, sandboxID(sandbox, ctr), ctr.GetId(), ctr.GetExitCode())
+		updates = h.specs.reply(h.Tree, outcome)
+		return err
+	})
+	return updates, err
+}
+
+// RemoveContainer comes late, and often after a successor's create.
+func (h *Handler) RemoveContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
+	return h.answer(ctx, "RemoveContainer", func(ctx context.Context) error {
+		return h.Engine.Remove(ctx, sandboxID(sandbox, ctr), ctr.GetId())
+	})
+}

@@ -1,0 +1,95 @@
+package nri
+
+import (
+	"cmp"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/enforce"
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+)
+
+// What goes into a container's spec. The kubelet copies a quota from there into the pod's
+// status, and without one keeps the last that it saw. So a spec gets the true quota or none.
+
+// CPUsVariable tells a pinned container's processes the CPUs that it was created with.
+const CPUsVariable = "NRI_CPUPIN_CPUS"
+
+// adjustmentFor returns what a new container's spec is given.
+func adjustmentFor(view *node.View, target enforce.Target) node.CgroupValues {
+	c, want := target.Container, withoutNeedlessCPUs(target, target.Container.Spec)
+	if !c.Placement.CPUs.IsZero() {
+		return want
+	}
+	if view.Settings.Partitioning && target.Fenced {
+		// A reload of systemd would bring these back, and void a sibling's partition that has grown into them.
+		want.CPUs = cpuset.Set{}
+	}
+	want.Quota = 0
+	return want
+}
+
+func withoutNeedlessCPUs(target enforce.Target, told node.CgroupValues) node.CgroupValues {
+	want := target.CgroupValues
+	if target.MayInherit && told.CPUs.IsZero() && !target.Unmet {
+		want.CPUs = cpuset.Set{}
+	}
+	return want
+}
+
+// updateFor returns what an update of a container would say, and whether one is
+// needed. That is as seldom as it can be: each update applies device rules again.
+func updateFor(tree *cgroups.Tree, view *node.View, target enforce.Target, told node.CgroupValues) (want node.CgroupValues, needed bool) {
+	c := target.Container
+	want = withoutNeedlessCPUs(target, told)
+	falseQuota := c.FalseQuota && told.Quota < 0 && c.TrueQuota() > 0
+	switch {
+	case falseQuota:
+		want.Quota = c.TrueQuota()
+	case want.Quota > 0 && told.Quota > 0:
+		want.Quota = 0
+	case want.Quota < 0 && (target.Direct || c.FalseQuota || c.Placement.Resized || tree.MisreadsNoQuota(c.Cgroup)):
+		want.Quota = 0
+	}
+	switch {
+	case falseQuota || target.Unmet:
+		return want, true
+	case !target.Direct:
+		return want, !told.Meets(want)
+	case view.Settings.Resetting:
+		// From now on nothing repairs what a reload of systemd takes from the spec.
+		if tree.SystemdRestoresCPUs(c.Cgroup) {
+			want.CPUs = view.Usable
+			return want, true
+		}
+		return want, !told.CPUs.IsZero() && !told.CPUs.Equal(want.CPUs) || !told.Meets(node.CgroupValues{Mems: want.Mems, Quota: want.Quota})
+	}
+	return want, !told.Meets(node.CgroupValues{Mems: want.Mems})
+}
+
+// resizeFor returns the cpuset that goes with a container's new size, and whether its spec lacks
+// that. containerd applies the whole spec again, whose own may be long out of date.
+func resizeFor(target enforce.Target, spec node.CgroupValues) (want node.CgroupValues, needed bool) {
+	want = target.CgroupValues
+	want.Quota = 0
+	if target.Fenced && target.Direct && spec.CPUs.IsZero() && target.Container.Placement.CPUs.IsZero() {
+		want.CPUs = cpuset.Set{}
+	}
+	return want, !spec.Meets(want)
+}
+
+// keepSwap is due in an update of the container that a request is about. That
+// update replaces the request, and the swap limit would be lost.
+func keepSwap(update *api.ContainerUpdate, asked, old *api.LinuxMemory) {
+	oldSwap, oldLimit := old.GetSwap().GetValue(), old.GetLimit().GetValue()
+	switch {
+	case asked.GetSwap().GetValue() != 0:
+		update.SetLinuxMemorySwap(asked.GetSwap().GetValue())
+	case oldSwap > 0:
+		update.SetLinuxMemorySwap(oldSwap - oldLimit + cmp.Or(asked.GetLimit().GetValue(), oldLimit))
+	case oldSwap < 0:
+		update.SetLinuxMemorySwap(oldSwap)
+	}
+}

@@ -1,0 +1,62 @@
+package plugin
+
+import (
+	"context"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/follow"
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/internal/reaper"
+)
+
+const (
+	pollInterval = 2 * time.Second
+	// In polls: how often drift is looked for, and how often everything is.
+	driftEvery, auditEvery = 2, 30
+)
+
+// addFollowers lists all that runs beside the replies.
+func (p *Plugin) addFollowers() {
+	p.followers.Add("the timer", p.timer(), follow.Every(pollInterval))
+	p.followers.Add("the settings", follow.Func(p.pollSettings), follow.Every(pollInterval))
+	p.followers.Add("the state directory", p.stateDir, follow.Schedule{AtStart: true, Interval: follow.Every(pollInterval).Interval})
+	p.followers.Add("the reaper", p.reaper, follow.Schedule{Interval: reaper.Interval, OnChange: reaper.Wakes})
+	p.followers.Add("the notice to systemd", follow.Func(notifySystemd), follow.Schedule{OnChange: justConnected})
+}
+
+// timer leaves errors to the engine, which has logged and counted them.
+func (p *Plugin) timer() follow.Func {
+	polls := 0
+	return func(ctx context.Context, _ *node.View) []node.Problem {
+		polls++
+		_ = p.engine.Tick(ctx)
+		switch {
+		case polls%auditEvery == 0:
+			_ = p.engine.Audit(ctx)
+		case polls%driftEvery == 0:
+			_ = p.engine.RepairDrift(ctx)
+		}
+		return nil
+	}
+}
+
+func (p *Plugin) pollSettings(ctx context.Context, view *node.View) []node.Problem {
+	if inputs, changed := p.settings.Poll(view); changed {
+		_ = p.engine.Reconfigure(ctx, inputs) // as in timer
+	}
+	return nil
+}
+
+func justConnected(before, after *node.View) bool {
+	return after.Runtime.Connected && !before.Runtime.Connected
+}
+
+// notifySystemd tells a unit of Type=notify that the plugin is ready.
+func notifySystemd(context.Context, *node.View) []node.Problem {
+	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+		return []node.Problem{{Topic: "notify", Message: "systemd could not be told that the plugin is ready: " + err.Error()}}
+	}
+	return nil
+}

@@ -1,0 +1,181 @@
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	logtest "github.com/sirupsen/logrus/hooks/test"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/config"
+	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
+	"github.com/nri-cpupin/nri-cpupin/internal/nodetest"
+	"github.com/nri-cpupin/nri-cpupin/internal/status"
+)
+
+// A rig is a node with the whole plugin in this process. Its followers do not run: time passes when a test says so.
+type rig struct {
+	*nodetest.Node
+	plugin    *Plugin
+	stop      func()
+	log       *logrus.Logger
+	logged    *logtest.Hook
+	clock     atomic.Int64
+	replyTime time.Duration
+}
+
+// A setUp prepares a node before its plugin starts.
+type setUp = func(*rig)
+
+func crio(n *rig)        { n.AsCRIO() }
+func noCgroups(*rig)     {}
+func withCgroups(n *rig) { n.UseCgroupFiles() }
+func withV2(n *rig)      { n.UseCgroupV2() }
+func withCrun(n *rig)    { n.Crun = true }
+
+func configured(text string) setUp { return func(n *rig) { n.Put("config.yaml", text) } }
+
+// newRig returns a node whose plugin is not up yet, and will be called directly.
+func newRig(t testing.TB, shape string, steps ...setUp) *rig {
+	n := &rig{Node: nodetest.New(t, shape), log: logrus.New(), replyTime: time.Minute} // a busy machine must not fail a test
+	n.log.SetOutput(io.Discard)
+	n.logged = logtest.NewLocal(n.log)
+	t.Cleanup(n.down)
+	for _, step := range steps {
+		step(n)
+	}
+	return n
+}
+
+// serving returns a node whose plugin is up, and speaks NRI over a socket.
+// It has four cores of two threads (0 and 4, 1 and 5, ...), and CPU 0 is reserved.
+func serving(t testing.TB, steps ...setUp) *rig {
+	n := newRig(t, "1x4x2", steps...)
+	n.Serve()
+	n.up()
+	return n
+}
+
+func (n *rig) params() Params {
+	return Params{
+		Config: config.File{Path: n.Dir + "/config.yaml"}, Kubelet: kubelet.Paths{Dir: n.Dir + "/kubelet"}, Socket: n.Socket,
+		StateDir: n.Dir + "/state", SysfsRoot: n.Sysfs, Tree: n.Tree(), Log: n.log, ReplyTime: n.replyTime,
+		Now:     func() time.Time { return time.UnixMilli(n.clock.Add(1)) },
+		Replied: func(string, time.Duration) {}, DroppedLogLines: func() int { return 0 },
+	}
+}
+
+func (n *rig) up() {
+	n.Helper()
+	p, err := New(n.params())
+	n.Must(err)
+	n.plugin = p
+	if n.Server == nil {
+		n.connect()
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := p.handler.Run(ctx); err != nil {
+			n.Error(err)
+		}
+	})
+	n.stop = func() {
+		cancel()
+		running.Wait()
+	}
+	n.Server.AwaitPlugin(n)
+}
+
+func (n *rig) connect() {
+	_, _ = n.plugin.handler.Configure(n.Context(), "", n.Product, n.Version)
+	n.Plugin = n.plugin.handler
+	n.Must(n.Synchronize(n.plugin.handler.Synchronize))
+}
+
+func (n *rig) down() {
+	if n.plugin == nil {
+		return
+	}
+	if n.Server == nil {
+		n.Plugin = nil
+	} else {
+		n.stop()
+	}
+	n.tellSystemd()
+	n.plugin.Close()
+	n.plugin = nil
+}
+
+func (n *rig) tellSystemd() { n.Must(n.plugin.Tree.TellSystemd(context.Background())) }
+
+func (n *rig) restartRuntime() {
+	if n.Product == "cri-o" {
+		n.ForgetUpdates()
+	}
+	if n.Server != nil {
+		n.Server.Close()
+		n.Serve()
+	}
+	switch {
+	case n.plugin == nil:
+	case n.Server != nil:
+		n.Server.AwaitPlugin(n)
+	default:
+		n.connect()
+	}
+}
+
+// pass lets time pass, and the plugin look at everything.
+func (n *rig) pass(d time.Duration) {
+	n.Helper()
+	n.clock.Add(d.Milliseconds())
+	p, ctx := n.plugin, context.Background()
+	p.pollSettings(ctx, p.engine.View())
+	n.Must(errors.Join(p.engine.Tick(ctx), p.engine.Audit(ctx), p.engine.Check(ctx)))
+	n.tellSystemd()
+}
+
+func (n *rig) reset() error {
+	n.down()
+	return Reset(n.Context(), n.params())
+}
+
+func (n *rig) report() status.Report { return n.plugin.Report() }
+
+func (n *rig) checkpoint() string { return n.Get("state/checkpoint.json") }
+
+func (n *rig) wantProblem(text string) {
+	n.Helper()
+	if problems := strings.Join(n.report().Problems, "\n"); !strings.Contains(problems, text) {
+		n.Errorf("no problem holds %q:\n%s", text, problems)
+	}
+}
+
+// wantLog checks that just one log line holds all the given texts.
+func (n *rig) wantLog(texts ...string) {
+	n.Helper()
+	all, found := "", 0
+entries:
+	for _, entry := range n.logged.AllEntries() {
+		line, _ := entry.String()
+		all += line
+		for _, text := range texts {
+			if !strings.Contains(line, text) {
+				continue entries
+			}
+		}
+		found++
+	}
+	if found != 1 {
+		n.Errorf("%d log lines hold %q:\n%s", found, texts, cmp.Or(all, "(none)"))
+	}
+}

@@ -1,0 +1,66 @@
+package settings
+
+import (
+	"bytes"
+	"errors"
+	"strings"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/config"
+	"github.com/nri-cpupin/nri-cpupin/internal/input"
+)
+
+// lastGoodConfig follows the configuration file.
+type lastGoodConfig struct {
+	file   config.File
+	reader reader[configRead]
+
+	good     config.Config
+	goodData []byte
+	loaded   bool
+
+	// A file that does not parse is parsed only once.
+	badData []byte
+	badErr  error
+}
+
+type configRead struct {
+	data []byte
+	err  error
+}
+
+// update takes the file if it has changed, is valid, and suits the node.
+func (l *lastGoodConfig) update(suitsNode func(*config.Config) error) (changed bool, err error) {
+	read, finished := l.reader.read(l.read)
+	switch {
+	case !finished:
+		return false, l.file.Blame(errHangs)
+	case read.err != nil:
+		return false, read.err
+	case l.loaded && bytes.Equal(read.data, l.goodData):
+		return false, nil
+	case blank(read.data) && !blank(l.goodData): // as it is while somebody rewrites it
+		return false, l.file.Blame(errors.New("it has become empty or has gone; for the defaults, write {} into it"))
+	case l.badErr != nil && bytes.Equal(read.data, l.badData):
+		return false, l.badErr
+	}
+	c, err := l.file.Parse(read.data)
+	if err != nil {
+		l.badData, l.badErr = read.data, err
+		return false, err
+	}
+	if err := suitsNode(&c); err != nil {
+		return false, l.file.Blame(err)
+	}
+	l.good, l.goodData, l.loaded = c, read.data, true
+	return true, nil
+}
+
+func (l *lastGoodConfig) read() configRead {
+	if err := input.RefusePipe(l.file.Path); err != nil {
+		return configRead{err: err}
+	}
+	data, err := l.file.Read()
+	return configRead{data, err}
+}
+
+func blank(data []byte) bool { return strings.TrimSpace(input.Text(data)) == "" }

@@ -1,0 +1,55 @@
+// Package settings watches the configuration file and the kubelet's settings, keeps
+// their last good values, and says what they mean on a machine.
+package settings
+
+import (
+	"fmt"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/config"
+	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+	"github.com/nri-cpupin/nri-cpupin/pkg/topology"
+)
+
+// Inputs is the last good value of everything that the settings are made from.
+type Inputs struct {
+	Config     config.Config
+	Kubelet    kubelet.Settings
+	KubeletDir string
+	// FormerlyReserved stands in for the kubelet's reservation while that has never been read.
+	FormerlyReserved cpuset.Set
+	// WhyNoPartitions is empty if the configuration asks for partitions and the node can have them.
+	WhyNoPartitions string
+	Resetting       bool
+}
+
+// Resolve is pure.
+func Resolve(in Inputs, machine *topology.Topology, usable cpuset.Set) *node.Settings {
+	s := &node.Settings{Config: in.Config, Resetting: in.Resetting, KubeletDir: in.KubeletDir, KubeletRunsStatic: in.Kubelet.RunsStatic()}
+	reserved, from := in.Kubelet.Reserve(in.Config.ReservedCPUs, machine, usable)
+	if in.Config.ReservedCPUs.IsZero() && !in.FormerlyReserved.IsZero() {
+		reserved, from = in.FormerlyReserved, "the checkpoint, since the kubelet's settings cannot be read"
+	}
+	s.Options, s.ReservedFrom = in.Config.Options(reserved), from
+	s.Mode, s.ModeReason = mode(in)
+	s.Partitioning, s.EnforcementReason = false, in.WhyNoPartitions
+	if in.WhyNoPartitions == "" {
+		s.Partitioning, s.EnforcementReason = true, "enforcement is "+in.Config.Enforcement+", and this node has cpuset partitions"
+	}
+	return s
+}
+
+func mode(in Inputs) (mode node.Mode, why string) {
+	switch {
+	case in.Resetting && !in.Kubelet.RunsStatic():
+		return node.Enforce, "undoing all pinning"
+	case in.Config.Mode == string(node.Observe):
+		return node.Observe, "the configuration says so: nothing on the node is changed"
+	case in.Kubelet.StaticIn != "":
+		return node.Standby, fmt.Sprintf("the kubelet's CPU manager policy is static (%s), so the plugin changes nothing; it takes over once that policy is none", in.Kubelet.StaticIn)
+	case in.Kubelet.PolicyHidden:
+		return node.Standby, "the kubelet's CPU manager policy cannot be read and may be static, so the plugin changes nothing"
+	}
+	return node.Enforce, "the kubelet's CPU manager policy is not static"
+}

@@ -1,0 +1,140 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/bounded"
+	"github.com/nri-cpupin/nri-cpupin/internal/config"
+	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/internal/problems"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+)
+
+// ConfigTopic is the topic of a problem with the configuration file.
+const ConfigTopic = "config"
+
+// Watcher reads the settings each time that it is asked. It is not safe for concurrent use.
+type Watcher struct {
+	Config    config.File
+	Kubelet   kubelet.Paths
+	Tree      *cgroups.Tree
+	Resetting bool
+	Problems  *problems.Board
+	Log       logrus.FieldLogger
+
+	config  lastGoodConfig
+	kubelet lastGoodKubelet
+	inputs  Inputs
+}
+
+// Before is what the checkpoint tells of the settings of an earlier run in this boot.
+type Before struct {
+	Reserved cpuset.Set
+	Damaged  bool // there is a checkpoint, and it does not tell
+}
+
+// Start reads the settings for the first time. With no last good configuration, a bad one is an error.
+func (w *Watcher) Start(online cpuset.Set, before Before) (Inputs, error) {
+	w.config.file, w.config.good = w.Config, config.Default()
+	_, err := w.config.update(func(c *config.Config) error {
+		// A damaged checkpoint cannot vouch for reserved CPUs that have gone offline since.
+		if before.Damaged && !online.Within(c.ReservedCPUs) {
+			return w.check(c, online, c.ReservedCPUs)
+		}
+		return w.check(c, online, before.Reserved)
+	})
+	if err != nil && !w.Resetting { // a reset needs no file
+		return Inputs{}, err
+	}
+	w.kubelet.paths = w.Kubelet
+	w.inputs = Inputs{Config: w.config.good, KubeletDir: w.Kubelet.Dir, FormerlyReserved: before.Reserved, Resetting: w.Resetting}
+	w.pollKubelet()
+	w.inputs.WhyNoPartitions = w.whyNoPartitions()
+	return w.inputs, nil
+}
+
+// Poll reads the settings again.
+func (w *Watcher) Poll(view *node.View) (in Inputs, changed bool) {
+	reloaded, err := w.config.update(func(c *config.Config) error {
+		return w.check(c, view.Topology.Online, view.Settings.Options.Reserved)
+	})
+	w.Problems.SetError(ConfigTopic, "the configuration is invalid, so the last good one stays", err)
+	if reloaded {
+		w.Log.WithField("file", w.Config.Path).Info("reloaded the configuration")
+		w.inputs.Config = w.config.good
+	}
+	kubeletChanged := w.pollKubelet()
+	why := w.whyNoPartitions()
+	changed = reloaded || kubeletChanged || why != w.inputs.WhyNoPartitions
+	w.inputs.WhyNoPartitions = why
+	return w.inputs, changed
+}
+
+func (w *Watcher) pollKubelet() (changed bool) {
+	changed = w.kubelet.update()
+	w.inputs.Kubelet = w.kubelet.current
+	w.Problems.SetError("kubelet", "some of the kubelet's settings cannot be read, so the last good ones stay", w.kubelet.current.Problem)
+	if w.kubelet.current.Problem == nil {
+		w.inputs.FormerlyReserved = cpuset.Set{}
+	}
+	return changed
+}
+
+// check holds a configuration against this node. Accepted is as in config.CheckCPUs.
+func (w *Watcher) check(c *config.Config, online, accepted cpuset.Set) error {
+	if err := c.CheckCPUs(online, accepted); err != nil {
+		return err
+	}
+	if c.Enforcement != config.Partition || c.Mode == string(node.Observe) {
+		return nil
+	}
+	if err := w.canPartition(); err != nil {
+		return c.Fault("enforcement", fmt.Errorf("%w; or write auto, which falls back to cpuset", err))
+	}
+	return nil
+}
+
+func (w *Watcher) canPartition() error {
+	err := w.Tree.CanPartition()
+	if errors.Is(err, cgroups.ErrNoCapability) {
+		return fmt.Errorf("%w: apply deploy/partition-patch.yaml", err)
+	}
+	return err
+}
+
+func (w *Watcher) whyNoPartitions() string {
+	if w.config.good.Enforcement == config.CPUSet || w.Resetting {
+		return "the configuration does not ask for partitions"
+	}
+	if err := w.canPartition(); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+// readTime is how long one look waits for a disk.
+const readTime = 2 * time.Second
+
+var errHangs = fmt.Errorf("reading has taken over %v", readTime)
+
+// A reader begins no new read while its last one hangs, so a dead disk costs one goroutine.
+type reader[T any] struct{ running *bounded.Call[T] }
+
+func (r *reader[T]) read(do func() T) (value T, finished bool) {
+	if r.running == nil {
+		r.running = bounded.Start(do)
+	}
+	call := r.running
+	r.running = nil // also if it panics
+	value, finished = call.Wait(readTime)
+	if !finished {
+		r.running = call
+	}
+	return value, finished
+}
