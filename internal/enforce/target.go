@@ -11,8 +11,6 @@ type Target struct {
 	node.CgroupValues
 	// Fenced is set if a cgroup above the container keeps it off other pods' CPUs.
 	Fenced bool
-	// MayInherit is set if a container that names no CPUs is confined as it should be.
-	MayInherit bool
 	// Direct is set if the plugin writes the container's cpuset and quota itself.
 	Direct bool
 	// Unmet is set if its cgroup was found to differ in what the plugin cannot write.
@@ -64,7 +62,7 @@ func (e *Enforcer) target(view *node.View, pod *node.Pod, c *node.Container) Tar
 		plan.fenced = false // wherever it runs, it is not where we look
 	}
 	want := plan.container(c)
-	target := Target{Container: c, CgroupValues: want.CgroupValues, Fenced: plan.fences(c.Cgroup), MayInherit: want.mayInherit, Direct: e.tree.Confines()}
+	target := Target{Container: c, CgroupValues: want.CgroupValues, Fenced: plan.fences(c.Cgroup), Direct: e.tree.Confines()}
 	if g == nil || e.due[pod.ID] {
 		return target
 	}

@@ -101,7 +101,7 @@ func (s *specs) replyToCreate(tree *cgroups.Tree, outcome engine.Outcome) (*api.
 		return nil, updates
 	}
 	c := outcome.Subject.Container
-	want := adjustmentFor(outcome.View, *outcome.Subject)
+	want := adjustmentFor(*outcome.Subject)
 	s.byID[c.ID].told = c.Spec.With(want)
 
 	adjust := &api.ContainerAdjustment{}

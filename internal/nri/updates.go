@@ -18,32 +18,32 @@ import (
 const CPUsVariable = "NRI_CPUPIN_CPUS"
 
 // adjustmentFor returns what a new container's spec is given.
-func adjustmentFor(view *node.View, target enforce.Target) node.CgroupValues {
-	c, want := target.Container, withoutNeedlessCPUs(target, target.Container.Spec)
-	if !c.Placement.CPUs.IsZero() {
+func adjustmentFor(target enforce.Target) node.CgroupValues {
+	want := target.CgroupValues
+	if !target.Container.Placement.CPUs.IsZero() {
 		return want
 	}
-	if view.Settings.Partitioning && target.Fenced {
-		// A reload of systemd would bring these back, and void a sibling's partition that has grown into them.
+	want.Quota = 0
+	if leavesSpecEmpty(target, target.Container.Spec) {
 		want.CPUs = cpuset.Set{}
 	}
-	want.Quota = 0
 	return want
 }
 
-func withoutNeedlessCPUs(target enforce.Target, told node.CgroupValues) node.CgroupValues {
-	want := target.CgroupValues
-	if target.MayInherit && told.CPUs.IsZero() && !target.Unmet {
-		want.CPUs = cpuset.Set{}
-	}
-	return want
+// leavesSpecEmpty reports whether a shared container can do without CPUs in its spec. A reload of
+// systemd would bring those back, and only an update could take them out again at a reset.
+func leavesSpecEmpty(target enforce.Target, spec node.CgroupValues) bool {
+	return target.Fenced && target.Direct && spec.CPUs.IsZero() && target.Container.Placement.CPUs.IsZero()
 }
 
 // updateFor returns what an update of a container would say, and whether one is
 // needed. That is as seldom as it can be: each update applies device rules again.
 func updateFor(tree *cgroups.Tree, view *node.View, target enforce.Target, told node.CgroupValues) (want node.CgroupValues, needed bool) {
 	c := target.Container
-	want = withoutNeedlessCPUs(target, told)
+	want = target.CgroupValues
+	if leavesSpecEmpty(target, told) {
+		want.CPUs = cpuset.Set{}
+	}
 	falseQuota := c.FalseQuota && told.Quota < 0 && c.TrueQuota() > 0
 	switch {
 	case falseQuota:
@@ -74,7 +74,7 @@ func updateFor(tree *cgroups.Tree, view *node.View, target enforce.Target, told 
 func resizeFor(target enforce.Target, spec node.CgroupValues) (want node.CgroupValues, needed bool) {
 	want = target.CgroupValues
 	want.Quota = 0
-	if target.Fenced && target.Direct && spec.CPUs.IsZero() && target.Container.Placement.CPUs.IsZero() {
+	if leavesSpecEmpty(target, spec) {
 		want.CPUs = cpuset.Set{}
 	}
 	return want, !spec.Meets(want)

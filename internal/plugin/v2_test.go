@@ -82,13 +82,15 @@ func TestResetOutlastsAReload(t *testing.T) {
 		n.down()
 		late := n.App("late", 2000)
 		n.up()
-		db := n.App("db", 2000)
+		db := n.Run(n.Pod("db", "", 2000), "app", 2000)
+		sibling := n.Run(db.Pod, "sibling", 0)
 		n.Must(n.reset())
 		n.Server.AwaitPlugin(t)
 		n.WantUpdates(1) // only the spec of db was changed
 		n.Kernel.Reload()
 		n.Want(db, "0-7", 2000)
 		n.Want(late, "0-7", 2000)
+		n.Want(sibling, "0-7", 0)
 		n.Want(web, "0-7", 500)
 		if quota, lists := n.Cgroup(db.Pod.Linux.CgroupParent, "cpu.max"), n.Cgroup("/kubepods.slice", "cpuset.cpus.exclusive"); quota != "200000 100000" || lists != "" {
 			t.Errorf("the pod has the quota %s, and kubepods the exclusive CPUs %q", quota, lists)
