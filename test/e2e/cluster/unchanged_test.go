@@ -38,6 +38,10 @@ var allowances = []allowance{
 		"The OCI runtime passes on the spec of a container that is pinned when it is created."},
 	{anything, "node", anything, `cpu\.weight.*|CPUWeight|hugetlb\..*`,
 		"The kubelet sets them above the pods as pods come and go, and when it starts."},
+	{"pin|reset", "fresh-.*", "helper(/container)?", "AllowedCPUs",
+		"A sibling that is created after the pin has the other CPUs in its spec."},
+	{"reset", "fresh-.*", "helper(/container)?", "device-filter.*",
+		"Only the runtime can take those out of the sibling's spec, and it updates the scope."},
 	{resizes, pinnedPods, "slice|" + appCgroups, `cpu\.weight.*|CPUWeight|CPUQuota.*`,
 		"The kubelet's resize sets them."},
 	{resizes, pinnedPods, appCgroups, "AllowedCPUs|device-filter.*",
@@ -46,6 +50,8 @@ var allowances = []allowance{
 		"After a reload, the first update of a scope makes systemd apply all of its pod's scopes again, with or without the plugin."},
 	{"reset", pinnedPods, appCgroups, "AllowedCPUs|CPUQuota.*|device-filter.*",
 		"A create or a resize has put the pin in the spec. Only the runtime can take it out, and it updates the scope."},
+	{"upgrade from the release", "fraction-.*", anything, `cpuset\.cpus`,
+		"The release confined each container of a Guaranteed pod, and now its slice does."},
 	{"upgrade from the release", pinnedPods, appCgroups, "CPUQuota.*|device-filter.*",
 		"Only the runtime can take the release's quota of 8192 CPUs out of a spec, and it updates the scope."},
 }
@@ -101,7 +107,7 @@ func testNothingElseChanges(t *testing.T, e enforcement) {
 
 	remove(t, visitor.name)
 	delete(a.pins, "visitor/app")
-	a.compare("release")
+	a.compare("unpin")
 
 	resizeAll := func(step, cpu string, count int) {
 		t.Helper()
@@ -141,7 +147,7 @@ func testNothingElseChanges(t *testing.T, e enforcement) {
 	a.rereadStatuses()
 	a.compare("reset")
 
-	t.Run("release", func(t *testing.T) {
+	t.Run("upgrade from the release", func(t *testing.T) {
 		ofRelease := *a
 		ofRelease.t = t
 		ofRelease.upgradeFromRelease(pinned, untouched)
