@@ -47,6 +47,7 @@ func (n *host) get(path string) (int, string) {
 func TestStatusAndExplain(t *testing.T) {
 	n := newHost(t, "2x64x2,numa=4,l3=16")
 	run(t, 1, n.args("status"), "not running", "--state-dir")
+	n.Put("kubelet/cpu_manager_state", `{"policyName":"none"}`)
 	n.up()
 	n.App("db", 4000)
 	n.App("web", 1500)
@@ -199,11 +200,16 @@ func TestDoctor(t *testing.T) {
 	n.Version = "v1.7.24"
 	n.Serve()
 	sysfstest.Put(t, n.Dir+"/config.yaml", "reservedCPUs: 0-1")
+	run(t, 0, n.args("doctor"), "warn kubelet: neither the kubelet nor its settings were found", "warn reserved", "--host-root")
 	sysfstest.Put(t, n.Dir+"/kubelet/pods/.keep", "")
 	sysfstest.Put(t, n.Dir+"/kubelet/config.yaml", "cpuManagerPolicy: static")
 	run(t, 1, n.args("doctor"), "ok nri:", "containerd v1.7.24 works, but", "fail kubelet", "cpuManagerPolicy: none", `reservedSystemCPUs: "0-1"`, "KubeVirt")
 	sysfstest.Put(t, n.Dir+"/kubelet/config.yaml", "kubeReserved: {cpu: 1500m}")
 	run(t, 0, n.args("doctor"), "ok kubelet", "ok reserved", "warn cgroups", "note partitions")
+	for file, content := range map[string]string{"cgroup.controllers": "cpu", "kubepods/cpu.weight": "157"} {
+		n.Put("cgroup/"+file, content)
+	}
+	run(t, 0, n.args("doctor"), "warn reserved", "as read they reserve 1500m", "it reserves about 4.0 CPUs", "restart the kubelet")
 	for name, devices := range map[string][]*api.LinuxDevice{"hooked": nil, "passed": {{Path: "/dev/nvidia0", Type: "c", Major: 195}}} {
 		_, err := n.Create(n.RunPod(name, "burstable", 500), "app", 500, func(c *api.Container) {
 			c.Env, c.Linux.Devices = []string{"NVIDIA_VISIBLE_DEVICES=0"}, devices

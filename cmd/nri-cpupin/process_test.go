@@ -66,6 +66,7 @@ func (n *host) args(args ...string) []string {
 	return append([]string{
 		"--nri-socket", n.Socket, "--sysfs-root", n.Sysfs, "--cgroup-root", n.Dir + "/cgroup",
 		"--state-dir", n.Dir + "/state", "--kubelet-dir", n.Dir + "/kubelet", "--config", n.Dir + "/config.yaml", "--listen", "",
+		"--host-root", n.Dir + "/host",
 	}, args...)
 }
 

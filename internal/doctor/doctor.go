@@ -12,6 +12,7 @@ import (
 
 	"github.com/nri-cpupin/nri-cpupin/internal/config"
 	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/nri"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
@@ -55,11 +56,10 @@ type Node struct {
 
 // Run makes every check.
 func Run(ctx context.Context, n Node) Result {
-	files := n.Kubelet.Read()
-	settings := kubelet.Parse(files)
+	settings := kubelet.Parse((&kubelet.Finder{Paths: n.Kubelet}).Read())
 	cfg, configuration := n.configuration()
 	findings := slices.Concat(n.runtime(ctx), []Finding{
-		configuration, n.kubeletPolicy(files, settings), n.reservation(cfg, settings), n.cgroups(), n.partitions(cfg), {
+		configuration, n.kubeletPolicy(settings), n.reservation(cfg, settings), n.cgroups(), n.partitions(cfg), {
 			"limits", Note,
 			"without the kubelet's static policy its PodResources API lists no CPUs, so whatever reads them there or looks for " +
 				"that policy stops working: KubeVirt's dedicated CPUs, Scylla Operator's tuning, NUMA-aware schedulers",
@@ -118,28 +118,41 @@ func (n *Node) configuration() (config.Config, Finding) {
 	return cfg, Finding{Check: "config", Level: OK, Message: "valid for this machine"}
 }
 
-func (n *Node) kubeletPolicy(files []kubelet.File, s kubelet.Settings) Finding {
-	_, err := os.ReadDir(filepath.Join(n.Kubelet.Dir, "pods"))
+func (n *Node) kubeletPolicy(s kubelet.Settings) Finding {
+	_, err := os.ReadDir(filepath.Join(s.Dir, "pods"))
 	switch {
 	case s.StaticIn != "":
 		return Finding{
 			"kubelet", Fail, "its CPU manager policy is static (" + s.StaticIn + "), so the plugin would only wait",
 			"stop the kubelet, set cpuManagerPolicy: none, remove cpuManagerPolicyOptions, delete " +
-				filepath.Join(n.Kubelet.Dir, "cpu_manager_state") + " and start it; no pod moves",
+				filepath.Join(s.DirOnHost, "cpu_manager_state") + " and start it; no pod moves",
 		}
+	case n.Running.Mode == node.Standby:
+		return Finding{"kubelet", Fail, n.Running.ModeReason, "leave only one CPU manager on this node"}
 	case s.Problem != nil:
-		return Finding{"kubelet", Warn, strings.ReplaceAll(s.Problem.Error(), "\n", "; "), "correct or remove that file"}
-	case len(files) == 0 || err != nil:
-		return Finding{
-			"kubelet", Warn, "its files are not in " + n.Kubelet.Dir + ", so its policy is unknown and no orphaned cgroup is removed",
-			"pass --kubelet-dir, and --kubelet-config if its configuration is elsewhere",
-		}
+		return Finding{"kubelet", Warn, strings.ReplaceAll(s.Problem.Error(), "\n", "; "), "mend that, or " + kubelet.HowToPoint}
+	case s.Files == 0:
+		return Finding{"kubelet", Warn, kubelet.ErrNotFound.Error(), kubelet.HowToPoint}
+	case err != nil:
+		return Finding{"kubelet", Warn, "its pods are not in " + s.Dir + ", so no orphaned cgroup is removed", kubelet.HowToPoint}
+	case s.Launch == "":
+		return Finding{Check: "kubelet", Level: OK, Message: "its process is not in sight; by the files in " + s.DirOnHost + ", its CPU manager policy is none"}
 	}
-	return Finding{Check: "kubelet", Level: OK, Message: "its CPU manager policy is none"}
+	return Finding{Check: "kubelet", Level: OK, Message: "it runs in " + s.DirOnHost + ", and its CPU manager policy is none"}
 }
 
 func (n *Node) reservation(cfg config.Config, s kubelet.Settings) Finding {
 	online := n.Topology.Online
+	var kubepods string
+	if found := n.Tree.FindKubepods(); len(found) == 1 {
+		kubepods = found[0]
+	}
+	if err := s.Check(n.Tree, kubepods, online); err != nil {
+		return Finding{"reserved", Warn, err.Error(), kubelet.Remedy(err)}
+	}
+	if s.Problem != nil {
+		return Finding{"reserved", Warn, "what the kubelet reserves is unknown, since some of its settings cannot be read", kubelet.HowToPoint}
+	}
 	ours, from := s.Reserve(cfg.ReservedCPUs, n.Topology, online)
 	kept := ours.Intersect(online).Len()
 	if cfg.IsolatedCPUs == "on-request" {
@@ -160,7 +173,7 @@ func (n *Node) reservation(cfg config.Config, s kubelet.Settings) Finding {
 	return Finding{
 		"reserved", Warn,
 		fmt.Sprintf("the plugin keeps %d of the CPUs from pods and the kubelet only %d, so the scheduler can send a pod that is then refused", kept, covered),
-		fix + ", or pass --kubelet-config if it is there already",
+		fix,
 	}
 }
 

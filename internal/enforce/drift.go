@@ -78,7 +78,7 @@ func (e *Enforcer) findDrift() {
 		if class.err != nil {
 			class.rewrite = true
 		} else {
-			e.checkCPUs(class)
+			e.checkCPUs(class, cpuset.Set{})
 		}
 	}
 	for id, groups := range e.pods {
@@ -106,23 +106,23 @@ func (e *Enforcer) beginRound() {
 // checkPod reports whether anything in a pod is to be written.
 func (e *Enforcer) checkPod(groups *podGroups) (due bool) {
 	pod := groups.pod
-	if pod.Guaranteed && e.tree.Nests() && e.checkCPUs(&groups.own) {
+	if pod.Guaranteed && e.tree.Nests() && e.checkCPUs(&groups.own, cpuset.Set{}) {
 		due = true
 	}
 	for _, helper := range groups.helpers {
-		due = e.checkCPUs(helper) || due
+		due = e.checkCPUs(helper, cpuset.Set{}) || due
 	}
 	for c := range pod.Live {
 		g := find(groups.containers, c.Cgroup)
 		if g != nil && e.now().Sub(c.ResizingSince) > resizeGrace {
-			changed := []bool{e.checkCPUs(g), e.checkQuota(g, c), e.checkMems(g, c)}
+			changed := []bool{e.checkCPUs(g, c.SpecCPUs), e.checkQuota(g, c), e.checkMems(g, c)}
 			due = due || slices.Contains(changed, true)
 		}
 	}
 	return e.checkPodQuota(groups) || due
 }
 
-func (e *Enforcer) checkCPUs(g *group) (due bool) {
+func (e *Enforcer) checkCPUs(g *group, spec cpuset.Set) (due bool) {
 	d := &e.drift
 	if !g.CPUs.Equal(d.lastCPUs) {
 		d.lastCPUs, d.lastList = g.CPUs, g.CPUs.String()
@@ -132,10 +132,16 @@ func (e *Enforcer) checkCPUs(g *group) (due bool) {
 		return worthRetrying(g.err)
 	}
 	found, err := e.tree.CPUs(g.path)
-	if err != nil || cgroups.Forbidden(g.err) || !e.countRepair(g.path, fmt.Sprintf("its cpuset is %q, not %q", found, g.CPUs)) {
+	if err != nil || cgroups.Forbidden(g.err) {
 		return false
 	}
-	// Under crun, found is that of the scope's child, which may be right while the scope is not.
+	// Under crun, found is that of the scope's child, which stays right when systemd resets the scope.
+	difference := fmt.Sprintf("its cpuset is %q, not %q", found, g.CPUs)
+	if found.Equal(g.CPUs) || !spec.IsZero() && found.Equal(spec) {
+		e.logRepair(g.path, "the cpuset of its spec has been applied again")
+	} else if !e.countRepair(g.path, difference) {
+		return false
+	}
 	g.CPUs, g.rewrite, g.reattach = found, true, true
 	return true
 }

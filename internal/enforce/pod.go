@@ -79,8 +79,8 @@ func (e *Enforcer) survey(groups *podGroups) {
 		name := path[len(pod.Cgroup):]
 		isContainer := slices.ContainsFunc(pod.Containers, func(c node.Container) bool { return c.Cgroup == path })
 		isHelper := strings.Contains(name, "conmon") || strings.Contains(name, pod.ID) && !isContainer
-		// A sandboxed runtime may run its workload in any of them.
-		if !isHelper && !sandboxed {
+		// A sandboxed runtime may run its workload in any of them, which only a fence makes needless to write.
+		if !isHelper && !sandboxed || sandboxed && e.tree.Nests() {
 			continue
 		}
 		g := find(groups.helpers, path)

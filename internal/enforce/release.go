@@ -46,12 +46,17 @@ func Release(tree *cgroups.Tree, online cpuset.Set) error {
 	return errors.Join(errs...)
 }
 
-// Failures returns what could not be written of the pods' own cgroups, for which the runtime cannot stand in.
+// Failures returns what a reset could neither write nor leave to the runtime.
 func (e *Enforcer) Failures() error {
 	var errs []error
 	for _, groups := range e.pods {
 		if worthRetrying(groups.quotaErr) {
 			errs = append(errs, fmt.Errorf("the CFS quota of pod %s/%s: %w", groups.pod.Namespace, groups.pod.Name, groups.quotaErr))
+		}
+		for _, g := range groups.containers {
+			if worthRetrying(g.err) && !g.CPUs.IsZero() && !g.CPUs.Equal(e.view.Usable) {
+				errs = append(errs, fmt.Errorf("a cpuset in pod %s/%s: %w", groups.pod.Namespace, groups.pod.Name, g.err))
+			}
 		}
 	}
 	return errors.Join(errs...)

@@ -34,6 +34,7 @@ func (e *Engine) create(pod node.Pod, c node.Container) error {
 	if sb == nil {
 		return nil
 	}
+	e.watchForRival(sb.Pod, &c)
 	if sb.Guaranteed {
 		e.endPredecessors(sb.Pod)
 		e.noticeEndedContainers(sb)
@@ -70,6 +71,7 @@ func (e *Engine) Start(ctx context.Context, pod node.Pod, c node.Container) erro
 			sb, known = e.admitStarting(pod, c)
 		}
 		if known != nil && known.Phase == node.Created {
+			known.SpecCPUs = c.SpecCPUs
 			e.begin(sb, known)
 		}
 	})

@@ -45,6 +45,7 @@ type Engine struct {
 	// a caller can stop waiting for a goroutine, and not for a lock.
 	inputs   settings.Inputs
 	settings *node.Settings
+	rival    rival
 	runtime  node.Runtime
 	machine  machine
 	record   record
@@ -120,39 +121,42 @@ func (e *Engine) work(ctx context.Context) {
 	defer close(e.stopped)
 	defer e.enforcer.Close()
 	for ctx.Err() == nil {
-		if len(e.queue) == 0 && e.hasChores() {
-			e.run(newJob(event{apply: e.surveySome}))
+		// A chore that panics is not tried again before the next event.
+		if len(e.queue) == 0 && e.hasChores() && e.run(newJob(event{apply: e.surveySome})) == nil {
 			continue
 		}
 		select {
 		case <-ctx.Done():
 		case j := <-e.queue:
-			e.run(j)
+			_ = e.run(j) // its caller has it
 		}
 	}
 }
 
 func (e *Engine) hasChores() bool { return e.enforcer.Busy() || len(e.record.unsurveyed) > 0 }
 
-// run takes one event all its way. A panic fails that event alone.
-func (e *Engine) run(j *job) {
+// run takes one event all its way. A panic fails that event alone, and is returned.
+func (e *Engine) run(j *job) error {
 	e.busySince.Store(new(time.Now()))
 	defer e.busySince.Store(nil)
 	if j.dropIfLate && j.abandoned() {
-		return
+		return nil
 	}
 	before := e.store.saved.Snapshot
 	err := e.guard(func() { e.carryOut(j) })
 	if err == nil {
-		return
+		return nil
 	}
 	// The record is the runtime's word, and stays. The policy's state may be half changed, and is made anew.
-	_ = e.guard(j.undo)
+	if j.fail(err) {
+		_ = e.guard(j.undo)
+	}
 	if e.guard(func() { e.rebuild(before) }) != nil {
 		_ = e.guard(func() { e.restoreState(before) })
 	}
 	_ = e.guard(func() { e.conclude(newJob(event{}), nil) })
 	j.finish(func() (Outcome, error) { return Outcome{}, err })
+	return err
 }
 
 func (e *Engine) guard(step func()) (err error) {

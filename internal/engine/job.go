@@ -44,10 +44,11 @@ type job struct {
 	event
 	done chan struct{}
 
-	mu      sync.Mutex
-	outcome Outcome // guarded by mu
-	err     error   // guarded by mu
-	left    bool    // guarded by mu; the caller waits no more
+	mu          sync.Mutex
+	outcome     Outcome // guarded by mu
+	err         error   // guarded by mu
+	left        bool    // guarded by mu; the caller waits no more
+	refusedLate bool    // guarded by mu; it has left with an error
 }
 
 func newJob(ev event) *job { return &job{event: ev, done: make(chan struct{}), err: ErrBusy} }
@@ -68,7 +69,7 @@ func (e *Engine) submit(ctx context.Context, ev event) (Outcome, error) {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.left = true
+	j.left, j.refusedLate = true, j.err != nil
 	return j.outcome, j.err
 }
 
@@ -110,6 +111,17 @@ func (j *job) decided(outcome Outcome, err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.outcome, j.err = outcome, err
+}
+
+// fail reports whether the runtime will hear that the event has failed. Its caller may have left with another answer.
+func (j *job) fail(err error) (heard bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.left {
+		return j.dropIfLate && j.refusedLate
+	}
+	j.outcome, j.err = Outcome{}, err
+	return true
 }
 
 // finish calls answer only if the caller will get what it returns, so that no Target is taken and lost.

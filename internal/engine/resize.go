@@ -18,7 +18,7 @@ type Resize struct {
 	Sandbox, Container string
 	Size               policy.Size
 	Period             int64
-	CPUs               cpuset.Set // named by whoever asks, as the kubelet's static policy does
+	CPUs               cpuset.Set // in its spec, once the resize has taken place
 }
 
 type pendingResize struct {
@@ -95,7 +95,7 @@ func (e *Engine) ConfirmResize(ctx context.Context, r Resize) error {
 		c.Size, c.Period, c.ResizingSince = r.Size, r.Period, time.Time{}
 		c.Applications++
 		if !r.CPUs.IsZero() {
-			c.RunsOn = r.CPUs
+			c.SpecCPUs, c.RunsOn = r.CPUs, r.CPUs
 		}
 		e.logDecisions(e.state.ConfirmResize(sb.ID, c.ID, r.Size))
 		if e.settings.Enforcing() {

@@ -13,6 +13,9 @@ import (
 // Reconfigure takes new settings.
 func (e *Engine) Reconfigure(ctx context.Context, inputs settings.Inputs) error {
 	return e.tell(ctx, "", func() {
+		if clearsRival(e.inputs.Kubelet, inputs.Kubelet) {
+			e.rival = rival{}
+		}
 		e.inputs = inputs
 		e.applySettings()
 	})
@@ -36,6 +39,7 @@ func (e *Engine) applySettings() {
 
 // resolveSettings works out what the inputs mean on the machine, and logs what has changed.
 func (e *Engine) resolveSettings() {
+	e.inputs.ArrivedWithCPUs = e.rival.container
 	old, s := e.settings, settings.Resolve(e.inputs, e.machine.topology, e.machine.usable)
 	e.settings = s
 	reserved := s.Options.Reserved

@@ -17,7 +17,7 @@ func describe(t *testing.T, content files, paths func(dir string) Paths) string 
 	for name, text := range content {
 		sysfstest.Put(t, dir+"/"+name, text)
 	}
-	s := Parse(paths(dir).Read())
+	s := Parse((&Finder{Paths: paths(dir)}).Read())
 	var parts []string
 	if s.StaticIn != "" {
 		parts = append(parts, "static in "+s.StaticIn)
@@ -74,7 +74,7 @@ func TestSettings(t *testing.T) {
 		"not a configuration":  {files{config: "hello"}, "problem in config.yaml"},
 		"over 1 MiB":           {files{config: static + strings.Repeat("#", 1<<20)}, "problem in config.yaml"},
 	} {
-		if got := describe(t, c.files, func(dir string) Paths { return Paths{Dir: dir} }); got != c.want {
+		if got := describe(t, c.files, func(dir string) Paths { return Paths{HostRoot: dir, Dir: dir} }); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
@@ -84,9 +84,9 @@ func TestNamedPaths(t *testing.T) {
 	for want, content := range map[string]files{
 		"static in my.json; CPUs 1 in mine/1.conf": {"my.json": `{"cpuManagerPolicy": "static"}`, "mine/1.conf": "reservedSystemCPUs: 1", "z.d/1.conf": "reservedSystemCPUs: 2"},
 		"problem in my.json":                       {"mine/1.conf": "", "config.yaml": "cpuManagerPolicy: static"},
-		"problem in mine/":                         {"my.json": ""},
+		"problem in mine":                          {"my.json": ""},
 	} {
-		if got := describe(t, content, func(dir string) Paths { return Paths{dir, dir + "/my.json", dir + "/mine"} }); got != want {
+		if got := describe(t, content, func(dir string) Paths { return Paths{dir, dir, dir + "/my.json", dir + "/mine"} }); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

@@ -63,6 +63,8 @@ func (report collector) Collect(out chan<- prometheus.Metric) {
 	flag := map[bool]int{true: 1}
 	emit("connected", "1 if registered with the runtime and synchronised.", flag[r.Synchronized])
 	emit("enforcing", "1 in enforce mode; 0 in observe mode or beside the kubelet's static policy.", flag[r.Mode == node.Enforce])
+	emit("standby", "1 beside the kubelet's static policy, or another NRI plugin that sets cpusets.", flag[r.Mode == node.Standby])
+	emit("kubelet_settings_valid", "0 while the kubelet's settings are not found, cannot be read, or disagree with the kernel.", flag[r.KubeletSettingsValid])
 	emit("config_valid", "0 while the configuration file is invalid and the last good one applies.", flag[r.ConfigValid])
 	emit("pins_total", "Containers pinned.", r.Counters.Pins)
 	emit("late_pins_total", "Containers that ran before they were pinned.", r.Counters.LatePins)

@@ -17,6 +17,8 @@ type Pod struct {
 	ByKubelet        bool
 	HasQuota         bool // the kubelet gives its cgroup a CFS quota
 	OverheadMilliCPU int
+	// RuntimeSetsCPUs is set if the pod asks CRI-O for the cpuset of a workload.
+	RuntimeSetsCPUs bool
 
 	Containers []Container // the latest instance of each name
 	Holding    policy.Holding
@@ -52,13 +54,16 @@ type Container struct {
 	Period int64 // of its CFS quota, in microseconds
 	// Spec is what its spec said when the runtime first named it.
 	Spec CgroupValues
+	// SpecCPUs is the cpuset in its spec when the runtime last named it.
+	SpecCPUs cpuset.Set
 	// RunsOn is the CPUs that it is taken to have where no cgroup can tell.
 	RunsOn cpuset.Set
 	// FalseQuota is set if that spec's quota misleads the kubelet or the OCI runtime.
 	FalseQuota bool
 	// SizeMayBeStale is set if the runtime forgets resizes when it restarts.
 	SizeMayBeStale bool
-	HookedGPU      bool // it has a GPU that an update would take away
+	OOMGroup       string // memory.oom.group in its spec, if that has it
+	HookedGPU      bool   // it has a GPU that an update would take away
 
 	Phase Phase
 	Seen  Sighting

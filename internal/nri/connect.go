@@ -50,7 +50,9 @@ func (h *Handler) Run(ctx context.Context) error {
 			delay = minDelay
 		}
 		h.Problems.SetError(runtimeTopic, "not connected to the runtime", err)
-		h.Engine.Disconnected(ctx)
+		limited, cancel := context.WithTimeout(ctx, h.ReplyTime)
+		h.Engine.Disconnected(limited)
+		cancel()
 		select {
 		case <-ctx.Done():
 		case <-time.After(delay):

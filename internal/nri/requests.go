@@ -2,6 +2,8 @@ package nri
 
 import (
 	"context"
+	"os"
+	"slices"
 
 	"github.com/containerd/nri/pkg/api"
 
@@ -12,12 +14,29 @@ import (
 func (h *Handler) Synchronize(ctx context.Context, sandboxes []*api.PodSandbox, containers []*api.Container) (updates []*api.ContainerUpdate, err error) {
 	err = h.answer(ctx, "Synchronize", func(ctx context.Context) error {
 		h.Problems.Clear(runtimeTopic)
+		if err := h.checkOwnContainer(ctx, sandboxes, containers); err != nil {
+			return err
+		}
 		outcome, err := h.Engine.Synchronize(ctx, h.runtime.Load().String(), h.inventory(sandboxes, containers))
 		h.synchronized.Store(outcome.Complete)
 		updates = h.specs.reply(h.Tree, outcome)
 		return err
 	})
 	return updates, err
+}
+
+// checkOwnContainer looks at the one container that no run of this plugin can have given a cpuset, until it first connects.
+func (h *Handler) checkOwnContainer(ctx context.Context, sandboxes []*api.PodSandbox, containers []*api.Container) error {
+	i := slices.IndexFunc(containers, func(ctr *api.Container) bool { return int(ctr.GetPid()) == os.Getpid() })
+	if i < 0 || h.Engine.View().Runtime.Synchronizations > 0 || containers[i].GetLinux().GetResources().GetCpu().GetCpus() == "" {
+		return nil
+	}
+	j := slices.IndexFunc(sandboxes, func(sandbox *api.PodSandbox) bool { return sandbox.GetId() == containers[i].GetPodSandboxId() })
+	if j < 0 {
+		return nil
+	}
+	pod := podOf(sandboxes[j])
+	return h.Engine.NoteCPUSet(ctx, pod, h.containerOf(&pod, containers[i]))
 }
 
 // RunPodSandbox announces a pod.
@@ -44,7 +63,11 @@ func (h *Handler) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, 
 	err = h.answer(ctx, "CreateContainer", func(ctx context.Context) error {
 		pod := podOf(sandbox)
 		outcome, err := h.Engine.Create(ctx, pod, h.newContainer(&pod, ctr))
-		if err == nil {
+		switch {
+		case err != nil:
+		case outcome.View == nil:
+			adjust = lateAdjustment(h.Tree, h.Engine.View(), &pod)
+		default:
 			adjust, updates = h.specs.replyToCreate(h.Tree, outcome)
 		}
 		return err
@@ -57,7 +80,7 @@ func (h *Handler) StartContainer(ctx context.Context, sandbox *api.PodSandbox, c
 	return h.answer(ctx, "StartContainer", func(ctx context.Context) error {
 		pod := podOf(sandbox)
 		if known := h.Engine.View().Pod(pod.ID).Container(ctr.GetId()); known != nil {
-			return h.Engine.Start(ctx, pod, *known)
+			return h.Engine.Start(ctx, pod, h.containerOf(&pod, ctr))
 		}
 		return h.Engine.Start(ctx, pod, h.newContainer(&pod, ctr))
 	})
@@ -75,6 +98,13 @@ func (h *Handler) PostStartContainer(ctx context.Context, sandbox *api.PodSandbo
 // spec as it is, since the pod's status is copied from there.
 func (h *Handler) UpdateContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container, asked *api.LinuxResources) (updates []*api.ContainerUpdate, err error) {
 	err = h.answer(ctx, "UpdateContainer", func(ctx context.Context) error {
+		// This is how the static policy moves a container. A resize has shares.
+		if cpu := asked.GetCpu(); cpu.GetCpus() != "" && cpu.GetShares().GetValue() == 0 {
+			pod := podOf(sandbox)
+			if err := h.Engine.NoteCPUSet(ctx, pod, h.containerOf(&pod, ctr)); err != nil {
+				return err
+			}
+		}
 		resize := h.resizeOf(sandbox, ctr, asked)
 		outcome, err := h.Engine.ProposeResize(ctx, resize)
 		if err != nil {
@@ -92,7 +122,7 @@ func (h *Handler) UpdateContainer(ctx context.Context, sandbox *api.PodSandbox, 
 }
 
 func (h *Handler) resizeOf(sandbox *api.PodSandbox, ctr *api.Container, resources *api.LinuxResources) engine.Resize {
-	resize := engine.Resize{Sandbox: sandboxID(sandbox, ctr), Container: ctr.GetId(), CPUs: valuesOf(resources.GetCpu()).CPUs}
+	resize := engine.Resize{Sandbox: sandboxID(sandbox, ctr), Container: ctr.GetId()}
 	c := h.Engine.View().Pod(resize.Sandbox).Container(resize.Container)
 	if c == nil {
 		c = new(h.containerOf(new(podOf(sandbox)), ctr))
@@ -108,6 +138,7 @@ func (h *Handler) PostUpdateContainer(ctx context.Context, sandbox *api.PodSandb
 		if !proposed {
 			resize = h.resizeOf(sandbox, ctr, ctr.GetLinux().GetResources())
 		}
+		resize.CPUs = valuesOf(ctr.GetLinux().GetResources().GetCpu()).CPUs
 		return h.Engine.ConfirmResize(ctx, resize)
 	})
 }

@@ -78,7 +78,12 @@ func (s *specs) updates(tree *cgroups.Tree, outcome engine.Outcome) (updates []*
 		want, needed := updateFor(tree, outcome.View, target, have.told)
 		if needed || have.doubted && !target.Direct {
 			have.told, have.raced = have.told.With(want), c.Phase != node.Running
-			updates = append(updates, s.update(c.ID, want))
+			update := s.update(c.ID, want)
+			if c.OOMGroup != "" {
+				// systemd resets it at an update, and CRI-O has runc write back only what the update names.
+				update.AddLinuxUnified(oomGroupFile, c.OOMGroup)
+			}
+			updates = append(updates, update)
 		}
 		have.doubted = false
 	}

@@ -20,6 +20,8 @@ const (
 	minShares     = 2
 	maxShares     = 256 * sharesPerCPU
 	defaultPeriod = 100_000
+
+	oomGroupFile = "memory.oom.group"
 )
 
 func podOf(sandbox *api.PodSandbox) node.Pod {
@@ -37,6 +39,7 @@ func podOf(sandbox *api.PodSandbox) node.Pod {
 		pod.Path, pod.Cgroup, pod.Guaranteed = path, path.Group, path.QoS == cgroups.Guaranteed
 	}
 	for key, value := range sandbox.GetAnnotations() {
+		pod.RuntimeSetsCPUs = pod.RuntimeSetsCPUs || strings.HasPrefix(key, "target.workload.openshift.io/")
 		if strings.HasPrefix(key, policy.AnnotationPrefix) {
 			if pod.Annotations == nil {
 				pod.Annotations = map[string]string{}
@@ -57,9 +60,10 @@ func (h *Handler) containerOf(pod *node.Pod, ctr *api.Container) node.Container 
 	c := node.Container{
 		Request:   policy.Request{Name: ctr.GetName(), ID: ctr.GetId(), Cgroup: cgroups.ContainerGroup(ctr.GetLinux().GetCgroupsPath())},
 		Spec:      valuesOf(resources.GetCpu()),
+		OOMGroup:  resources.GetUnified()[oomGroupFile],
 		HookedGPU: device.HasHookedGPU(ctr),
 	}
-	c.RunsOn, c.MemoryNodes = c.Spec.CPUs, c.Spec.Mems
+	c.SpecCPUs, c.RunsOn, c.MemoryNodes = c.Spec.CPUs, c.Spec.CPUs, c.Spec.Mems
 	if pod.Guaranteed {
 		if c.Spec.Quota == 0 && pod.HasQuota && h.Tree.MisreadsNoQuota(c.Cgroup) {
 			c.Spec.Quota = cgroups.NoQuota // as our adjustment spelt it

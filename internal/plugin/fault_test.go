@@ -44,7 +44,7 @@ func damage(n *rig, name string) []func() {
 }
 
 func TestConfigurationOutOfOrder(t *testing.T) {
-	n := serving(t, withV2, configured("mode: observe"))
+	n := serving(t, withV2, withKubelet, configured("mode: observe"))
 	db := n.App("db", 2000)
 	for _, damage := range damage(n, "config.yaml") {
 		damage()
@@ -76,6 +76,15 @@ func TestKubeletsReservationOutOfOrder(t *testing.T) {
 		n.Put(file, "maxPods: 10")
 		n.pass(time.Second)
 		n.wantReserved("0")
+	}
+}
+
+func TestOneBadFileOfTheKubeletsFreezesNoOther(t *testing.T) {
+	n := serving(t, func(n *rig) { n.Put("kubelet/conf.d/never-good.conf", "a: [") })
+	for _, step := range [][2]string{{"0-1", "0-1"}, {"0-3", "0-3"}, {"0-E", "0-3"}} {
+		n.Put("kubelet/config.yaml", "reservedSystemCPUs: "+step[0])
+		n.pass(time.Second)
+		n.wantReserved(step[1])
 	}
 }
 

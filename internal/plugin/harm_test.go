@@ -46,6 +46,17 @@ func TestUpgradeMendsTheStandInQuota(t *testing.T) {
 	n.Want(db, "2,6", 0)
 }
 
+func TestAnUpdateKeepsTheOOMGroup(t *testing.T) {
+	n := serving(t, crio, withV2)
+	n.Run(n.Pod("db", "", 2000), "app", 2000, func(c *api.Container) {
+		c.Linux.Resources.Unified = map[string]string{"memory.oom.group": "1"}
+	})
+	n.Must(n.reset())
+	if updates := n.TakeUpdates(); len(updates) != 1 || updates[0].GetLinux().GetResources().GetUnified()["memory.oom.group"] != "1" {
+		t.Errorf("the updates are %v", updates)
+	}
+}
+
 func TestRefusedResizeIsNoContest(t *testing.T) {
 	n := serving(t, withCgroups, configured("policyOptions: {full-pcpus-only: true}"))
 	db := n.App("db", 2000)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/dirlock"
 	"github.com/nri-cpupin/nri-cpupin/internal/enforce"
 	"github.com/nri-cpupin/nri-cpupin/internal/follow"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
@@ -32,7 +33,7 @@ func Reset(ctx context.Context, params Params) error {
 	}
 	if !boot.HasCheckpoint() && !inputs.Kubelet.ShowsPolicy() {
 		return fmt.Errorf("nothing was reset: %s has no checkpoint, and %s does not show which CPU manager policy the kubelet runs, "+
-			"so pinned containers may be the kubelet's; check --state-dir and --kubelet-dir", p.StateDir, inputs.KubeletDir)
+			"so pinned containers may be the kubelet's; check --state-dir, and --host-root or --kubelet-dir", p.StateDir, inputs.Kubelet.Dir)
 	}
 	if err := p.assemble(boot, inputs); err != nil {
 		return err
@@ -43,6 +44,9 @@ func Reset(ctx context.Context, params Params) error {
 		return errors.Join(enforce.Release(p.Tree, boot.Online()), p.Tree.TellSystemd(ctx))
 	}
 	unpinned := p.unpinContainers(ctx)
+	if errors.Is(unpinned, dirlock.ErrSecondInstance) {
+		return unpinned
+	}
 	if err := errors.Join(unpinned, enforce.Release(p.Tree, boot.Online()), p.Tree.TellSystemd(ctx)); err != nil {
 		return err
 	}

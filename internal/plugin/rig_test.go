@@ -29,6 +29,7 @@ type rig struct {
 	logged    *logtest.Hook
 	clock     atomic.Int64
 	replyTime time.Duration
+	kubelet   kubelet.Paths
 }
 
 // A setUp prepares a node before its plugin starts.
@@ -40,11 +41,18 @@ func withCgroups(n *rig) { n.UseCgroupFiles() }
 func withV2(n *rig)      { n.UseCgroupV2() }
 func withCrun(n *rig)    { n.Crun = true }
 
+// withKubelet gives a node on cgroup v2 a kubelet's files, and the weight of 8 CPUs that goes with them.
+func withKubelet(n *rig) {
+	n.Put("kubelet/cpu_manager_state", `{"policyName":"none"}`)
+	n.SetCgroup("/kubepods.slice", "cpu.weight", "313")
+}
+
 func configured(text string) setUp { return func(n *rig) { n.Put("config.yaml", text) } }
 
 // newRig returns a node whose plugin is not up yet, and will be called directly.
 func newRig(t testing.TB, shape string, steps ...setUp) *rig {
 	n := &rig{Node: nodetest.New(t, shape), log: logrus.New(), replyTime: time.Minute} // a busy machine must not fail a test
+	n.kubelet = kubelet.Paths{HostRoot: n.Dir + "/host", Dir: n.Dir + "/kubelet"}
 	n.log.SetOutput(io.Discard)
 	n.logged = logtest.NewLocal(n.log)
 	t.Cleanup(n.down)
@@ -65,7 +73,7 @@ func serving(t testing.TB, steps ...setUp) *rig {
 
 func (n *rig) params() Params {
 	return Params{
-		Config: config.File{Path: n.Dir + "/config.yaml"}, Kubelet: kubelet.Paths{Dir: n.Dir + "/kubelet"}, Socket: n.Socket,
+		Config: config.File{Path: n.Dir + "/config.yaml"}, Kubelet: n.kubelet, Socket: n.Socket,
 		StateDir: n.Dir + "/state", SysfsRoot: n.Sysfs, Tree: n.Tree(), Log: n.log, ReplyTime: n.replyTime,
 		Now:     func() time.Time { return time.UnixMilli(n.clock.Add(1)) },
 		Replied: func(string, time.Duration) {}, DroppedLogLines: func() int { return 0 },

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"errors"
 	"strings"
 	"syscall"
 	"testing"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/dirlock"
 	"github.com/nri-cpupin/nri-cpupin/internal/enforce"
 	"github.com/nri-cpupin/nri-cpupin/internal/nodetest"
 	"github.com/nri-cpupin/nri-cpupin/internal/nritest"
@@ -17,8 +19,8 @@ import (
 func onV2(t *testing.T, test func(*testing.T, *rig)) {
 	for _, enforcement := range []string{"cpuset", "partition"} {
 		config := configured("enforcement: " + enforcement)
-		t.Run(enforcement+"/runc", func(t *testing.T) { test(t, serving(t, withV2, config)) })
-		t.Run(enforcement+"/crun", func(t *testing.T) { test(t, serving(t, withV2, withCrun, config)) })
+		t.Run(enforcement+"/runc", func(t *testing.T) { test(t, serving(t, withV2, withKubelet, config)) })
+		t.Run(enforcement+"/crun", func(t *testing.T) { test(t, serving(t, withV2, withKubelet, withCrun, config)) })
 	}
 }
 
@@ -63,7 +65,7 @@ func TestReloadIsRepaired(t *testing.T) {
 		movedTo, _ := n.Has(moved)
 		grownTo, _ := n.Has(resized)
 		pool, _ := n.Has(web)
-		for range enforce.MaxRepairs {
+		for range 2 * enforce.MaxRepairs {
 			n.Kernel.Reload()
 			n.Want(web, pool, 500)
 			n.pass(4 * time.Second)
@@ -96,6 +98,17 @@ func TestResetOutlastsAReload(t *testing.T) {
 			t.Errorf("the pod has the quota %s, and kubepods the exclusive CPUs %q", quota, lists)
 		}
 	})
+}
+
+func TestResetBesideARunningPlugin(t *testing.T) {
+	n := serving(t, withV2, withKubelet)
+	n.App("db", 2000)
+	web, params := n.Burstable("web", 500), n.params()
+	params.StateDir = t.TempDir()
+	if err := Reset(t.Context(), params); !errors.Is(err, dirlock.ErrSecondInstance) {
+		t.Errorf("got %v", err)
+	}
+	n.Want(web, "0,2-4,6-7", 500)
 }
 
 func TestResetThatFailsKeepsTheCheckpoint(t *testing.T) {

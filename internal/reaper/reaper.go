@@ -97,7 +97,7 @@ func (r *Reaper) pass(ctx context.Context, now time.Time, snap snapshot) {
 		err = errors.New(snap.PodsDir + " has none of the running pods")
 	}
 	if err != nil {
-		report.Problem = "no orphaned cgroup is removed, since the kubelet's pods cannot be listed: " + err.Error() + "; check --kubelet-dir"
+		report.Problem = "no orphaned cgroup is removed, since the kubelet's pods cannot be listed: " + err.Error() + "; check --host-root or --kubelet-dir"
 		return
 	}
 	for _, kubepods := range r.tree.FindKubepods(snap.Kubepods...) {

@@ -1,7 +1,6 @@
 package settings
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,56 +8,69 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
 )
 
-// lastGoodKubelet follows the kubelet's files. One that is broken, has become empty
-// or has gone means neither "no reservation" nor "the policy is none".
+// lastGoodKubelet follows the kubelet's settings. A file that is broken, has become empty or has
+// gone means neither "no reservation" nor "the policy is none": its last good content stands in.
 type lastGoodKubelet struct {
-	paths  kubelet.Paths
-	reader reader[[]kubelet.File]
+	finder kubelet.Finder
+	reader reader[kubelet.Reading]
 
-	files   []kubelet.File // as last read
+	reading kubelet.Reading // the last
+	used    []kubelet.File  // its files, with the stand-ins
+	// current is made from used, so its Problem is of files that have never been good.
 	current kubelet.Settings
-
-	goodFiles []kubelet.File // as last read with no doubt about any
+	doubt   error // why there are stand-ins
 }
 
 func (l *lastGoodKubelet) update() (changed bool) {
-	files, finished := l.reader.read(l.paths.Read)
+	reading, finished := l.reader.read(l.finder.Read)
 	if !finished {
-		files = []kubelet.File{{Path: l.paths.StateFile(), Problem: "it or a file beside it hangs: " + errHangs.Error()}}
-	}
-	if slices.Equal(files, l.files) {
+		l.doubt = fmt.Errorf("one of its files hangs: %w", errHangs)
+		l.current.PolicyHidden = l.current.PolicyHidden || l.reading.Dir == ""
+		l.reading.Files = nil // so that the next reading differs
 		return false
 	}
-	last, found := l.current, kubelet.Parse(files)
-	found.Problem = errors.Join(found.Problem, l.vanished(files, found))
-	if found.Problem == nil {
-		l.goodFiles = files
-	} else if l.goodFiles != nil {
-		found.ReservedCPUs, found.ReservedMilliCPU, found.ReservedIn = last.ReservedCPUs, last.ReservedMilliCPU, last.ReservedIn
+	if reading.Equal(l.reading) && l.doubt == nil {
+		return false
 	}
-	switchedToNone := last.RunsStatic() && found.Running != "" && !found.RunsStatic()
-	if found.Problem != nil && !switchedToNone {
-		found.StaticIn = cmp.Or(found.StaticIn, last.StaticIn)
-	}
-	found.Running = cmp.Or(found.Running, last.Running)
-	found.PolicyHidden = found.PolicyHidden && found.Running == ""
-	l.files, l.current = files, found
-	return true
-}
+	l.reading = reading
+	found := kubelet.Parse(reading)
+	// A kubelet that has started since has taken the files as they are.
+	restarted := reading.Launch != l.current.Launch || l.current.RunsStatic() && found.RunsNone()
 
-// vanished tells of a file that was good, and whose loss cannot be taken for a decision.
-func (l *lastGoodKubelet) vanished(files []kubelet.File, found kubelet.Settings) error {
-	for _, good := range l.goodFiles {
+	var doubts []error
+	files := slices.Clone(reading.Files)
+	for _, good := range l.used {
 		i := slices.IndexFunc(files, func(f kubelet.File) bool { return f.Path == good.Path })
 		switch {
-		case i >= 0 && files[i].Problem == "" && blank([]byte(files[i].Content)) && !blank([]byte(good.Content)):
-			return fmt.Errorf("%s has become empty", good.Path)
-		case i >= 0:
-		case good.Path == l.paths.StateFile() && l.current.RunsStatic(),
-			good.Path == l.paths.ConfigFile(),
-			good.Path == l.current.ReservedIn && found.ReservedIn == "":
-			return fmt.Errorf("%s has gone", good.Path)
+		case faultOf(good) != nil:
+		case i >= 0 && faultOf(files[i]) != nil:
+			doubts, files[i] = append(doubts, faultOf(files[i])), good
+		case restarted:
+		case i >= 0 && blank([]byte(files[i].Content)) && !blank([]byte(good.Content)):
+			doubts, files[i] = append(doubts, fmt.Errorf("%s has become empty", good.Path)), good
+		case i < 0 && l.missed(good, found):
+			doubts, files = append(doubts, fmt.Errorf("%s has gone", good.Path)), append(files, good)
 		}
 	}
-	return nil
+	slices.SortStableFunc(files, func(a, b kubelet.File) int { return int(a.Kind - b.Kind) })
+	changed = !slices.Equal(files, l.used) || reading.Launch != l.current.Launch || reading.Dir != l.current.Dir ||
+		!slices.Equal(reading.OtherPlugins, l.current.OtherPlugins)
+	reading.Files = files
+	l.used, l.current, l.doubt = files, kubelet.Parse(reading), errors.Join(doubts...)
+	return changed
+}
+
+func faultOf(file kubelet.File) error {
+	return kubelet.Parse(kubelet.Reading{Files: []kubelet.File{file}}).Problem
+}
+
+// missed reports whether the loss of a file cannot be taken for a decision.
+func (l *lastGoodKubelet) missed(file kubelet.File, without kubelet.Settings) bool {
+	switch file.Kind {
+	case kubelet.State:
+		return l.current.RunsStatic()
+	case kubelet.ConfigFile:
+		return true
+	}
+	return file.Path == l.current.ReservedIn && without.ReservedIn == ""
 }

@@ -4,6 +4,7 @@ package settings
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/config"
 	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
@@ -14,19 +15,21 @@ import (
 
 // Inputs is the last good value of everything that the settings are made from.
 type Inputs struct {
-	Config     config.Config
-	Kubelet    kubelet.Settings
-	KubeletDir string
+	Config  config.Config
+	Kubelet kubelet.Settings
 	// FormerlyReserved stands in for the kubelet's reservation while that has never been read.
 	FormerlyReserved cpuset.Set
 	// WhyNoPartitions is empty if the configuration asks for partitions and the node can have them.
 	WhyNoPartitions string
 	Resetting       bool
+	// ArrivedWithCPUs names a container that something else has given a cpuset, if there is one.
+	ArrivedWithCPUs string
 }
 
 // Resolve is pure.
 func Resolve(in Inputs, machine *topology.Topology, usable cpuset.Set) *node.Settings {
-	s := &node.Settings{Config: in.Config, Resetting: in.Resetting, KubeletDir: in.KubeletDir, KubeletRunsStatic: in.Kubelet.RunsStatic()}
+	s := &node.Settings{Config: in.Config, Resetting: in.Resetting, KubeletDir: in.Kubelet.Dir}
+	s.KubeletRunsStatic = in.Kubelet.RunsStatic() || in.ArrivedWithCPUs != "" && !in.Kubelet.RunsNone()
 	reserved, from := in.Kubelet.Reserve(in.Config.ReservedCPUs, machine, usable)
 	if in.Config.ReservedCPUs.IsZero() && !in.FormerlyReserved.IsZero() {
 		reserved, from = in.FormerlyReserved, "the checkpoint, since the kubelet's settings cannot be read"
@@ -48,8 +51,21 @@ func mode(in Inputs) (mode node.Mode, why string) {
 		return node.Observe, "the configuration says so: nothing on the node is changed"
 	case in.Kubelet.StaticIn != "":
 		return node.Standby, fmt.Sprintf("the kubelet's CPU manager policy is static (%s), so the plugin changes nothing; it takes over once that policy is none", in.Kubelet.StaticIn)
+	case in.ArrivedWithCPUs != "" && in.Kubelet.RunsNone():
+		return node.Standby, fmt.Sprintf("container %s arrived with a cpuset and the kubelet's CPU manager policy is none, so another NRI plugin%s sets cpusets; "+
+			"this one changes nothing until you remove that and restart this", in.ArrivedWithCPUs, suspects(in.Kubelet.OtherPlugins))
+	case in.ArrivedWithCPUs != "":
+		return node.Standby, fmt.Sprintf("container %s arrived with a cpuset, so the kubelet's CPU manager policy is static or another NRI plugin%s sets cpusets; "+
+			"this one changes nothing until a container arrives without", in.ArrivedWithCPUs, suspects(in.Kubelet.OtherPlugins))
 	case in.Kubelet.PolicyHidden:
 		return node.Standby, "the kubelet's CPU manager policy cannot be read and may be static, so the plugin changes nothing"
 	}
 	return node.Enforce, "the kubelet's CPU manager policy is not static"
+}
+
+func suspects(plugins []string) string {
+	if len(plugins) == 0 {
+		return ""
+	}
+	return " (running here: " + strings.Join(plugins, ", ") + ")"
 }

@@ -3,6 +3,7 @@ package settings
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -16,8 +17,11 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
-// ConfigTopic is the topic of a problem with the configuration file.
-const ConfigTopic = "config"
+// The topics of problems with the configuration file, and with the kubelet's settings.
+const (
+	ConfigTopic  = "config"
+	KubeletTopic = "kubelet"
+)
 
 // Watcher reads the settings each time that it is asked. It is not safe for concurrent use.
 type Watcher struct {
@@ -31,6 +35,8 @@ type Watcher struct {
 	config  lastGoodConfig
 	kubelet lastGoodKubelet
 	inputs  Inputs
+	// cpuCounts is each number of online CPUs so far. The kubelet counts them only when it starts.
+	cpuCounts []int
 }
 
 // Before is what the checkpoint tells of the settings of an earlier run in this boot.
@@ -52,9 +58,9 @@ func (w *Watcher) Start(online cpuset.Set, before Before) (Inputs, error) {
 	if err != nil && !w.Resetting { // a reset needs no file
 		return Inputs{}, err
 	}
-	w.kubelet.paths = w.Kubelet
-	w.inputs = Inputs{Config: w.config.good, KubeletDir: w.Kubelet.Dir, FormerlyReserved: before.Reserved, Resetting: w.Resetting}
-	w.pollKubelet()
+	w.kubelet.finder.Paths = w.Kubelet
+	w.inputs = Inputs{Config: w.config.good, FormerlyReserved: before.Reserved, Resetting: w.Resetting}
+	w.pollKubelet("", online)
 	w.inputs.WhyNoPartitions = w.whyNoPartitions()
 	return w.inputs, nil
 }
@@ -69,19 +75,31 @@ func (w *Watcher) Poll(view *node.View) (in Inputs, changed bool) {
 		w.Log.WithField("file", w.Config.Path).Info("reloaded the configuration")
 		w.inputs.Config = w.config.good
 	}
-	kubeletChanged := w.pollKubelet()
+	kubeletChanged := w.pollKubelet(view.Kubepods, view.Topology.Online)
 	why := w.whyNoPartitions()
 	changed = reloaded || kubeletChanged || why != w.inputs.WhyNoPartitions
 	w.inputs.WhyNoPartitions = why
 	return w.inputs, changed
 }
 
-func (w *Watcher) pollKubelet() (changed bool) {
+func (w *Watcher) pollKubelet(kubepods string, online cpuset.Set) (changed bool) {
 	changed = w.kubelet.update()
-	w.inputs.Kubelet = w.kubelet.current
-	w.Problems.SetError("kubelet", "some of the kubelet's settings cannot be read, so the last good ones stay", w.kubelet.current.Problem)
-	if w.kubelet.current.Problem == nil {
+	found := w.kubelet.current
+	w.inputs.Kubelet = found
+	if found.Problem == nil && !found.PolicyHidden || !found.ReservedCPUs.IsZero() || found.ReservedMilliCPU > 0 {
 		w.inputs.FormerlyReserved = cpuset.Set{}
+	}
+	if err := errors.Join(w.kubelet.doubt, found.Problem); err != nil {
+		w.Problems.Set(KubeletTopic, fmt.Sprintf("some of the kubelet's settings cannot be read, so the last good ones stay: %v; mend that, or %s", err, kubelet.HowToPoint))
+		return changed
+	}
+	if !slices.Contains(w.cpuCounts, online.Len()) {
+		w.cpuCounts = append(w.cpuCounts, online.Len())
+	}
+	if err := found.Check(w.Tree, kubepods, online, w.cpuCounts...); err != nil {
+		w.Problems.Set(KubeletTopic, err.Error()+"; "+kubelet.Remedy(err))
+	} else {
+		w.Problems.Clear(KubeletTopic)
 	}
 	return changed
 }

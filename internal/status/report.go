@@ -35,7 +35,9 @@ type Report struct {
 	HookedGPUs    []string       `json:"hookedGPUs,omitempty"` // containers whose GPU an update would take away
 	Problems      []string       `json:"problems"`
 	ConfigValid   bool           `json:"configValid"`
-	Counters      node.Counters  `json:"counters,omitzero"`
+	// KubeletSettingsValid is set if they were found and read, and the kernel agrees with them.
+	KubeletSettingsValid bool          `json:"kubeletSettingsValid"`
+	Counters             node.Counters `json:"counters,omitzero"`
 
 	// NUMAOf gives each online CPU's node, for metrics.
 	NUMAOf map[int]int `json:"-"`

@@ -22,6 +22,7 @@ func FromView(view *node.View) Report {
 			}
 		}
 	}
+	slices.Sort(hooked)
 	s := view.Settings
 	r := New(view.Topology, s.Options.Reserved, view.Shared, append(assignments, view.Draining...))
 	r.Live, r.Synchronized, r.Runtime = true, view.Runtime.Connected, view.Runtime.Version

@@ -1,0 +1,206 @@
+// Package kubelet finds the kubelet's CPU manager policy and CPU reservation as the
+// kubelet itself does: from its flags, over its drop-in files, over its configuration file.
+package kubelet
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	// DefaultDir is the kubelet's own default root directory.
+	DefaultDir = "/var/lib/kubelet"
+	// The drop-in directory that the Kubernetes documentation suggests.
+	usualDropIns = "/etc/kubernetes/kubelet.conf.d"
+	stateFile    = "cpu_manager_state"
+	flagsFile    = "kubeadm-flags.env"
+)
+
+// Paths is what the operator has said of where things are. Dir, Config and DropIns
+// may be empty. If they are not, they are used as they stand, and win over what is found.
+type Paths struct{ HostRoot, Dir, Config, DropIns string }
+
+// Kind is the part that a File plays.
+type Kind int
+
+// The kinds, each overriding the one before.
+const (
+	ConfigFile Kind = iota
+	DropIn
+	Flags
+	State // says which policy the kubelet has started with
+)
+
+// File is one source of settings, as it was read.
+type File struct {
+	Kind    Kind
+	Path    string
+	Content string // of Flags: each followed by a NUL
+	Problem string
+}
+
+// Reading is all that one look has found. Nothing in it is parsed yet, so that looking is cheap.
+type Reading struct {
+	// Launch differs for each start of the kubelet. It is empty if none has been seen.
+	Launch string
+	Dir    string // the kubelet's root directory, as this process can open it
+	// DirOnHost is Dir as the kubelet names it.
+	DirOnHost    string
+	Files        []File
+	OtherPlugins []string // processes that look like NRI plugins
+}
+
+// Equal reports whether nothing has changed.
+func (r Reading) Equal(other Reading) bool {
+	return r.Launch == other.Launch && r.Dir == other.Dir && slices.Equal(r.Files, other.Files) && slices.Equal(r.OtherPlugins, other.OtherPlugins)
+}
+
+// Finder follows the node's kubelet through its restarts. It is not safe for concurrent use.
+type Finder struct {
+	Paths
+	proc procFS
+	// While the kubelet is away, these are still those of its last start.
+	kubelet *process
+	line    commandLine
+}
+
+func (f *Finder) seesOnlyMounts() bool { return filepath.Clean(cmp.Or(f.HostRoot, "/")) == "/" }
+
+func (f *Finder) onHost(path string) place {
+	if f.seesOnlyMounts() {
+		return place{path: filepath.Join("/", path)}
+	}
+	root, _ := filepath.Abs(f.HostRoot) // without a working directory nothing is found, which is reported
+	return place{root, filepath.Join("/", path)}
+}
+
+// Read looks for the kubelet, and reads its files.
+func (f *Finder) Read() Reading {
+	f.proc.dir = filepath.Join(cmp.Or(f.HostRoot, "/"), "proc")
+	found := f.proc.look()
+	// Flags that come from files count only from the kubelet's next start.
+	if found.kubelet != nil && (!found.kubelet.equal(f.kubelet) || f.line.problem != nil) {
+		f.kubelet, f.line = found.kubelet, f.commandLineOf(found.kubelet)
+	}
+	dir := f.rootDir()
+	r := Reading{Dir: dir.resolved(), DirOnHost: dir.path, OtherPlugins: found.otherPlugins}
+	if f.kubelet != nil {
+		r.Launch = fmt.Sprint(f.kubelet.pid, f.kubelet.args)
+	}
+	r.Files = slices.Concat(f.configFile(dir), f.dropIns(dir), f.flags(dir), optional(State, dir.join(stateFile)))
+	return r
+}
+
+// named returns the place that one of the kubelet's flags names, if that can be used. Without the
+// host's root, a manifest may have mounted it where the usual one is.
+func (f *Finder) named(flag string, usual place) (place, bool) {
+	path := flagValue(f.line.args, flag)
+	at := f.onHost(path)
+	return at, path != "" && (at.exists() || !f.seesOnlyMounts() || !usual.exists())
+}
+
+// mayUseUsual reports whether a file that no flag leads to is looked for in its usual place.
+func (f *Finder) mayUseUsual(flag string) bool {
+	return f.kubelet == nil || f.Dir != "" || f.line.problem != nil || flagValue(f.line.args, flag) != ""
+}
+
+func (f *Finder) rootDir() place {
+	if f.Dir != "" {
+		return place{path: f.Dir}
+	}
+	if dir, ok := f.named("root-dir", f.onHost(DefaultDir)); ok {
+		return dir
+	}
+	return f.onHost(DefaultDir)
+}
+
+func (f *Finder) configFile(dir place) []File {
+	usual := dir.join("config.yaml")
+	switch file, named := f.named("config", usual); {
+	case f.Config != "":
+		return required(ConfigFile, place{path: f.Config})
+	case named:
+		files := required(ConfigFile, file)
+		if files[0].Problem == "" && strings.TrimSpace(files[0].Content) == "" {
+			files[0].Problem = "it is empty, which the kubelet would refuse"
+		}
+		return files
+	case f.mayUseUsual("config"):
+		return optional(ConfigFile, usual)
+	}
+	return nil
+}
+
+func (f *Finder) dropIns(dir place) (files []File) {
+	switch dropIns, named := f.named("config-dir", f.onHost(usualDropIns)); {
+	case f.DropIns != "":
+		return dropInsBelow(place{path: f.DropIns})
+	case named:
+		return dropInsBelow(dropIns)
+	case !f.mayUseUsual("config-dir"):
+		return nil
+	}
+	entries, _ := os.ReadDir(dir.resolved()) // a directory that is missing has no drop-ins
+	var dirs []place
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), ".d") {
+			dirs = append(dirs, dir.join(entry.Name()))
+		}
+	}
+	if dir.path == DefaultDir {
+		dirs = append(dirs, place{dir.root, usualDropIns})
+	}
+	for _, dropIns := range dirs {
+		if _, err := os.Stat(dropIns.resolved() + "/"); !missing(err) {
+			files = append(files, dropInsBelow(dropIns)...)
+		}
+	}
+	return files
+}
+
+func dropInsBelow(dir place) (files []File) {
+	_ = fs.WalkDir(os.DirFS(dir.resolved()), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			files = append(files, File{Kind: DropIn, Path: dir.join(name).path, Problem: err.Error()})
+		} else if !entry.IsDir() && filepath.Ext(name) == ".conf" {
+			files = append(files, optional(DropIn, dir.join(name))...)
+		}
+		return nil
+	})
+	return files
+}
+
+func (f *Finder) flags(dir place) []File {
+	if f.kubelet == nil {
+		files := optional(Flags, dir.join(flagsFile))
+		for i := range files {
+			files[i].Content = strings.Join(envFileFlags(files[i].Content), "\x00")
+		}
+		return files
+	}
+	file := File{Kind: Flags, Path: f.line.from, Content: strings.Join(f.line.args, "\x00")}
+	if f.line.problem != nil {
+		file.Problem = f.line.problem.Error()
+	}
+	return []File{file}
+}
+
+func required(kind Kind, at place) []File {
+	text, err := at.read()
+	if err != nil {
+		return []File{{Kind: kind, Path: at.path, Problem: err.Error()}}
+	}
+	return []File{{Kind: kind, Path: at.path, Content: text}}
+}
+
+func optional(kind Kind, at place) []File {
+	if _, err := os.Stat(at.resolved()); missing(err) {
+		return nil
+	}
+	return required(kind, at)
+}

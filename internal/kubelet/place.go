@@ -1,0 +1,45 @@
+package kubelet
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/input"
+)
+
+// A place is a path as the kubelet names it, and the root below which it is. With no root it is used as it stands.
+type place struct{ root, path string }
+
+func (p place) join(name string) place { return place{p.root, filepath.Join(p.path, name)} }
+
+// resolved returns the path to open. An absolute symlink on the way stays inside the root.
+func (p place) resolved() string {
+	if p.root == "" {
+		return p.path
+	}
+	resolved, _ := securejoin.SecureJoin(p.root, p.path) // at an error it is empty, which cannot be opened
+	return resolved
+}
+
+func (p place) exists() bool {
+	_, err := os.Stat(p.resolved())
+	return err == nil
+}
+
+func (p place) read() (string, error) {
+	path := p.resolved()
+	if err := input.RefusePipe(path); err != nil {
+		return "", err
+	}
+	data, err := input.ReadFile(path)
+	return string(data), err
+}
+
+func missing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
