@@ -1,18 +1,44 @@
 # Prometheus rules for what the plugin cannot put right by itself.
-# With the Prometheus Operator, this is the spec of a PrometheusRule.
+# deploy/alerts.yaml and deploy/chart/alerts.yaml are kept equal: a chart reads only its own files.
 groups:
   - name: nri-cpupin
     rules:
       - alert: CPUPinDisconnected
-        # The second half covers a plugin that answered within the hour and no longer does.
+        # A plugin that never answered is known only by its job, or by its pod's label. Under any
+        # other job it is known by its last answer, and from then on by this alert itself.
         expr: |
           nri_cpupin_connected == 0
+          or up{job=~".*nri-cpupin.*"} == 0
+          or up{app_kubernetes_io_name="nri-cpupin"} == 0
           or (up == 0 and on (job, instance) last_over_time(nri_cpupin_connected[1h]))
+          or (up == 0 and on (job, instance) last_over_time(ALERTS{alertname="CPUPinDisconnected"}[1h]))
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: New containers on {{ $labels.instance }} start unpinned.
           description: The plugin is down or cannot reach the runtime. Read its log, and run "nri-cpupin doctor".
+      - alert: CPUPinStandby
+        expr: nri_cpupin_standby == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The plugin on {{ $labels.instance }} stands by and pins nothing.
+          description: The kubelet's static policy or another NRI plugin sets cpusets. "nri-cpupin status" says which.
+      - alert: CPUPinNotEnforcing
+        # Apart from standby, so that it can be silenced on nodes that are meant to observe.
+        expr: nri_cpupin_enforcing == 0 unless nri_cpupin_standby == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The plugin on {{ $labels.instance }} only observes and pins nothing.
+          description: Set the mode to "enforce" in its configuration.
+      - alert: CPUPinKubeletSettingsInvalid
+        expr: nri_cpupin_kubelet_settings_valid == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The plugin on {{ $labels.instance }} may pin CPUs that the kubelet reserves.
+          description: The kubelet's settings are not found, cannot be read, or disagree with the kernel. "nri-cpupin doctor" gives the fix.
       - alert: CPUPinRefusingContainers
         expr: sum without (reason) (increase(nri_cpupin_refusals_total[10m])) > 0
         for: 15m

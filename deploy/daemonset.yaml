@@ -57,10 +57,13 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - --listen=[$(HOST_IP)]:9842
+            - --host-root=/host
           env:
             - name: HOST_IP
               valueFrom:
                 fieldRef: {fieldPath: status.hostIP}
+            # The same for commands run by "kubectl exec", and after a patch that replaces args.
+            - {name: NRI_CPUPIN_HOST_ROOT, value: /host}
           ports:
             - {name: metrics, containerPort: 9842}
           # Ready means registered and synchronised. A runtime that is away does not fail liveness.
@@ -92,8 +95,8 @@ spec:
             - {name: cgroup, mountPath: /sys/fs/cgroup}
             - {name: systemd, mountPath: /run/systemd, readOnly: true}
             # Without propagation this mount would keep other pods' volumes from unmounting.
-            - {name: kubelet, mountPath: /var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
-            - {name: kubelet-drop-ins, mountPath: /etc/kubernetes/kubelet.conf.d, readOnly: true}
+            - {name: host-root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+      # Directories are created only in /run and /var, which are writable where the root is not.
       volumes:
         - name: config
           configMap: {name: nri-cpupin}
@@ -105,11 +108,10 @@ spec:
           hostPath: {path: /var/lib/nri-cpupin, type: DirectoryOrCreate}
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
-        # systemd undoes at its next reload whatever it was not told of.
+        # systemd undoes at its next reload whatever it was not told of. Without systemd this stays empty.
         - name: systemd
           hostPath: {path: /run/systemd, type: DirectoryOrCreate}
-        # The kubelet's reservation, its CPU policy, and which pods it still knows.
-        - name: kubelet
-          hostPath: {path: /var/lib/kubelet, type: Directory}
-        - name: kubelet-drop-ins
-          hostPath: {path: /etc/kubernetes/kubelet.conf.d, type: DirectoryOrCreate}
+        # The kubelet's reservation, its CPU policy, and which pods it still knows, wherever its
+        # command line puts them. docs/security.md says how to do without this mount.
+        - name: host-root
+          hostPath: {path: /, type: Directory}

@@ -5,10 +5,12 @@ spec:
     spec:
       containers:
         - name: nri-cpupin
-          # A patch replaces the whole list, so this repeats the DaemonSet's own flag.
+          # A patch replaces the whole list, so this repeats the DaemonSet's own flags.
+          # The command that turns partitions off removes the second one.
           args:
             - --listen=[$(HOST_IP)]:9842
             - --enforcement=auto
+            - --host-root=/host
           securityContext:
             capabilities:
               # The kernel asks for it to make a partition whose parent is not one.

@@ -32,7 +32,9 @@ spec:
           image: nri-cpupin:dev
           imagePullPolicy: IfNotPresent
           # A DaemonSet would restart a container that exits, so it waits when it is done.
-          args: [reset, --wait, "--listen=127.0.0.1:9842"]
+          args: [reset, --wait, "--listen=127.0.0.1:9842", --host-root=/host]
+          env:
+            - {name: NRI_CPUPIN_HOST_ROOT, value: /host}
           readinessProbe:
             httpGet: {host: 127.0.0.1, path: /readyz, port: 9842}
             periodSeconds: 2
@@ -53,8 +55,7 @@ spec:
             - {name: state, mountPath: /var/lib/nri-cpupin}
             - {name: cgroup, mountPath: /sys/fs/cgroup}
             - {name: systemd, mountPath: /run/systemd, readOnly: true}
-            - {name: kubelet, mountPath: /var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
-            - {name: kubelet-drop-ins, mountPath: /etc/kubernetes/kubelet.conf.d, readOnly: true}
+            - {name: host-root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
       volumes:
         - name: nri
           hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
@@ -64,7 +65,5 @@ spec:
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: systemd
           hostPath: {path: /run/systemd, type: DirectoryOrCreate}
-        - name: kubelet
-          hostPath: {path: /var/lib/kubelet, type: Directory}
-        - name: kubelet-drop-ins
-          hostPath: {path: /etc/kubernetes/kubelet.conf.d, type: DirectoryOrCreate}
+        - name: host-root
+          hostPath: {path: /, type: Directory}

@@ -24,6 +24,15 @@ if ! command -v helm >/dev/null; then
   fi
 fi
 
+# The alerts' tests skip without promtool.
+if ! command -v promtool >/dev/null; then
+  if tools=$(hack/tools.sh promtool); then
+    PATH=$tools:$PATH
+  else
+    echo "promtool could not be installed, so the alerts are NOT tested. Run apt-get update, or put it on PATH." >&2
+  fi
+fi
+
 failed=0
 run() {
   local out

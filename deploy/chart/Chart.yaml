@@ -1,4 +1,4 @@
 apiVersion: v2
 name: nri-cpupin
 description: Exclusive CPUs for Kubernetes containers, as an NRI plugin
-version: 0.1.0
+version: 0.2.0

@@ -1,4 +1,5 @@
-# Host paths by distribution. Each entry gives what differs from standard.
+# Host paths by distribution, of which the kubelet's matter only with hostRoot: false.
+# Each entry gives what differs from standard.
 standard:
   nri: /var/run/nri
   kubelet: /var/lib/kubelet

@@ -10,9 +10,13 @@ config:
 # Use cpuset partitions wherever a node supports them. Adds CAP_SYS_ADMIN.
 partitions: false
 
-# Where the distribution keeps its files: standard, k3s, rke2 or microk8s.
+# Mount the node's root read-only, to find the kubelet's settings on any distribution.
+# With false, only the kubelet's two directories are mounted. See docs/security.md.
+hostRoot: true
+# Where those two are with hostRoot: false: standard, k3s, rke2 or microk8s.
 preset: standard
-# Overrides of the preset: nri (the socket's directory), kubelet, kubeletDropIns.
+# Paths that win over what is found, and over the preset:
+# nri (the socket's directory), kubelet (its root directory), kubeletDropIns.
 hostPaths: {}
 
 # A pool is the nodes whose poolLabel has the pool's name as its value.
@@ -32,3 +36,27 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
+# A node of a pool must match this too.
+affinity: {}
+# How many nodes of each pool are upgraded at once: a number, or a percentage such as 10%.
+maxUnavailable: 1
+
+# The selector's labels, app.kubernetes.io/name and app.kubernetes.io/instance, cannot be set.
+podLabels: {}
+podAnnotations: {}
+
+# Added to the plugin's container and pod, and written as in a pod's spec.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# For the Prometheus Operator. The labels are those by which your Prometheus selects these objects.
+podMonitor:
+  enabled: false
+  labels: {}
+  # Such as 30s. Empty is Prometheus's own.
+  interval: ""
+prometheusRule:
+  enabled: false
+  labels: {}

@@ -2,7 +2,18 @@
 {{- define "nri-cpupin.pool" -}}
 {{- $values := .root.Values }}
 {{- $presets := .root.Files.Get "presets.yaml" | fromYaml }}
-{{- $paths := merge (dict) $values.hostPaths (get $presets $values.preset) $presets.standard -}}
+{{- $paths := merge (dict) ($values.hostPaths | default dict) (get $presets $values.preset) $presets.standard }}
+{{- /* "helm upgrade --reuse-values" brings no new defaults, so an absent value must act as its default. */}}
+{{- $hostRoot := ne (toString $values.hostRoot) "false" }}
+{{- /* A path that is given gets its own mount: below /host, an absolute symlink in it would lead nowhere. */}}
+{{- $mountKubelet := or (not $hostRoot) ($values.hostPaths).kubelet }}
+{{- $mountDropIns := or (not $hostRoot) ($values.hostPaths).kubeletDropIns }}
+{{- $selector := dict "app.kubernetes.io/name" "nri-cpupin" "app.kubernetes.io/instance" .name }}
+{{- $annotations := dict
+  "prometheus.io/scrape" "true"
+  "prometheus.io/port" (toString $values.port)
+  "tolerate-missing-nri-plugins.noderesource.dev" "true"
+-}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -24,29 +35,23 @@ metadata:
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: nri-cpupin
-      app.kubernetes.io/instance: {{ .name }}
+      {{- toYaml $selector | nindent 6 }}
   updateStrategy:
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ $values.maxUnavailable | default 1 | toJson }}}
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: nri-cpupin
-        app.kubernetes.io/instance: {{ .name }}
+        {{- merge (dict) $selector ($values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "{{ $values.port }}"
-        tolerate-missing-nri-plugins.noderesource.dev: "true"
+        {{- mergeOverwrite $annotations ($values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       priorityClassName: system-node-critical
       nodeSelector: {{ toJson $values.nodeSelector }}
       tolerations: {{ toJson $values.tolerations }}
-      {{- with .nodes }}
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions: [{{ toJson . }}]
+      {{- if .nodes }}
+      affinity: {{ include "nri-cpupin.poolAffinity" . }}
+      {{- else if $values.affinity }}
+      affinity: {{ toJson $values.affinity }}
       {{- end }}
       {{- with $values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
@@ -64,10 +69,28 @@ spec:
             {{- if .partitions }}
             - --enforcement=auto
             {{- end }}
+            {{- if and $hostRoot $mountKubelet }}
+            - --kubelet-dir=/var/lib/kubelet
+            {{- end }}
+            {{- if and $hostRoot $mountDropIns }}
+            - --kubelet-config-dir=/etc/kubernetes/kubelet.conf.d
+            {{- end }}
+            {{- range $values.extraArgs }}
+            - {{ toJson . }}
+            {{- end }}
+            {{- if $hostRoot }}
+            - --host-root=/host
+            {{- end }}
           env:
             - name: HOST_IP
               valueFrom:
                 fieldRef: {fieldPath: status.hostIP}
+            {{- if $hostRoot }}
+            - {name: NRI_CPUPIN_HOST_ROOT, value: /host}
+            {{- end }}
+            {{- range $values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - name: metrics
               containerPort: {{ $values.port }}
@@ -98,8 +121,18 @@ spec:
             - {name: state, mountPath: /var/lib/nri-cpupin}
             - {name: cgroup, mountPath: /sys/fs/cgroup}
             - {name: systemd, mountPath: /run/systemd, readOnly: true}
+            {{- if $hostRoot }}
+            - {name: host-root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
+            {{- if $mountKubelet }}
             - {name: kubelet, mountPath: /var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
+            {{- if $mountDropIns }}
             - {name: kubelet-drop-ins, mountPath: /etc/kubernetes/kubelet.conf.d, readOnly: true}
+            {{- end }}
+            {{- range $values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - name: config
           configMap:
@@ -112,8 +145,31 @@ spec:
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: systemd
           hostPath: {path: /run/systemd, type: DirectoryOrCreate}
+        {{- if $hostRoot }}
+        - name: host-root
+          hostPath: {path: /, type: Directory}
+        {{- end }}
+        {{- if $mountKubelet }}
         - name: kubelet
           hostPath: {path: {{ quote $paths.kubelet }}, type: Directory}
+        {{- end }}
+        {{- if $mountDropIns }}
         - name: kubelet-drop-ins
           hostPath: {path: {{ quote $paths.kubeletDropIns }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- range $values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+{{- end }}
+
+{{/* The affinity in the values, narrowed to one pool. A node need match only one term, so each gets the pool's expression. */}}
+{{- define "nri-cpupin.poolAffinity" -}}
+{{- $affinity := deepCopy (.root.Values.affinity | default dict) }}
+{{- $nodeAffinity := $affinity.nodeAffinity | default dict }}
+{{- $terms := ($nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list (dict)) }}
+{{- range $term := $terms }}
+{{- $_ := set $term "matchExpressions" (append ($term.matchExpressions | default list) $.nodes) }}
+{{- end }}
+{{- $_ := set $nodeAffinity "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+{{- set $affinity "nodeAffinity" $nodeAffinity | toJson }}
 {{- end }}
