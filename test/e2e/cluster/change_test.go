@@ -3,6 +3,8 @@ package cluster
 import (
 	"errors"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 func TestChangeOfOnlineCPUs(t *testing.T) {
@@ -19,8 +21,8 @@ func TestChangeOfOnlineCPUs(t *testing.T) {
 		t.Cleanup(func() { onNode(t, "cd %s; echo on >smt/control; echo 1 >cpu%d/online", cpuDir, lost) })
 		keeps := func(s snapshot, kept cpus) {
 			t.Helper()
-			must(t, equal("the CPUs that wide/app kept", s.of("wide/app").cpus&kept, kept))
-			must(t, equal("the process of wide/app", s.of("wide/app").pid, before.of("wide/app").pid))
+			check.OK(t, equal("the CPUs that wide/app kept", s.of("wide/app").cpus&kept, kept))
+			check.OK(t, equal("the process of wide/app", s.of("wide/app").pid, before.of("wide/app").pid))
 		}
 
 		onNode(t, "echo 0 >%s/cpu%d/online", cpuDir, lost)
@@ -34,12 +36,12 @@ func TestChangeOfOnlineCPUs(t *testing.T) {
 		// This takes half of every pin, and a reserved CPU.
 		onNode(t, "echo off >%s/smt/control", cpuDir)
 		halved := e.awaitPins(t, want)
-		must(t, equal("online CPUs", halved.online.count(), 8))
+		check.OK(t, equal("online CPUs", halved.online.count(), 8))
 		keeps(halved, moved.of("wide/app").cpus&halved.online)
 
 		onNode(t, "echo on >%s/smt/control", cpuDir)
 		restored := e.awaitPins(t, want)
-		must(t, equal("online CPUs", restored.online, allCPUs))
+		check.OK(t, equal("online CPUs", restored.online, allCPUs))
 		undisturbed(t, halved, restored, "resident/app", "wide/app")
 	})
 }
@@ -72,14 +74,14 @@ func TestChangeOfSize(t *testing.T) {
 			t.Helper()
 			resize(t, "elastic", cpu)
 			app := e.awaitPins(t, pins{"elastic/app": count}).of("elastic/app")
-			must(t, equal("the process", app.pid, first.pid))
+			check.OK(t, equal("the process", app.pid, first.pid))
 			for _, cgroup := range []string{app.cgroup, app.podCgroup()} {
 				eventually(t, func() error { return equal("at "+cpu+", the quota of "+cgroup, quota(t, cgroup), wantQuota) })
 			}
 			return app.cpus
 		}
-		must(t, equal("the old CPUs after growing", resized("4", 4, "max")&first.cpus, first.cpus))
-		must(t, equal("the CPUs after shrinking", resized("2", 2, "max"), first.cpus))
+		check.OK(t, equal("the old CPUs after growing", resized("4", 4, "max")&first.cpus, first.cpus))
+		check.OK(t, equal("the CPUs after shrinking", resized("2", 2, "max"), first.cpus))
 		resized("1500m", 0, "150000")
 		resized("1", 1, "max")
 	})
@@ -111,10 +113,10 @@ func TestChangeOfConfiguration(t *testing.T) {
 	// An invalid file leaves the last good one in force.
 	setConfig(t, "reservedCPU: 0")
 	awaitLog(t, "line 1", "reservedCPUs")
-	must(t, equal("config_valid", metric(t, "config_valid"), 0))
+	check.OK(t, equal("config_valid", metric(t, "config_valid"), 0))
 	create(t, guaranteed("later", "2"))
 	after := cpuset.awaitPins(t, pins{"later/app": 2})
-	must(t, equal("reserved CPUs of later/app", after.of("later/app").cpus&reserved, 0))
+	check.OK(t, equal("reserved CPUs of later/app", after.of("later/app").cpus&reserved, 0))
 	undisturbed(t, before, after, "resident/app")
 }
 
@@ -125,7 +127,7 @@ func TestChangeToObserveMode(t *testing.T) {
 	create(t, guaranteed("watched", "2"))
 	awaitStatus(t, func(s status) error { return equal("the CPUs that it would pin", s.of("watched/app").CPUs.count(), 2) })
 	after := awaitSnapshot(t, func(s snapshot) error { return equal("the CPUs that it has", s.of("watched/app").cpus, allCPUs) })
-	must(t, equal("its quota", quota(t, after.of("watched/app").cgroup), "200000"))
+	check.OK(t, equal("its quota", quota(t, after.of("watched/app").cgroup), "200000"))
 	undisturbed(t, before, after, residentNames...)
 
 	setConfig(t, "mode: enforce")
@@ -144,7 +146,7 @@ func TestChangeByOthersKeepsConfinement(t *testing.T) {
 	holds := func(event string) {
 		t.Helper()
 		s, err := takeSnapshot()
-		must(t, err)
+		check.OK(t, err)
 		if err := cpuset.check(s, want); err != nil {
 			t.Fatalf("after %s: %v", event, err)
 		}
@@ -153,7 +155,7 @@ func TestChangeByOthersKeepsConfinement(t *testing.T) {
 	repairs := metric(t, "drift_repairs_total")
 	resize(t, "fraction", "700m")
 	holds("a resize")
-	must(t, equal("drift repairs after a resize", metric(t, "drift_repairs_total"), repairs))
+	check.OK(t, equal("drift repairs after a resize", metric(t, "drift_repairs_total"), repairs))
 
 	stopPlugin(t)
 	onNode(t, "systemctl daemon-reload")

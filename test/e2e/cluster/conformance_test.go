@@ -1,6 +1,10 @@
 package cluster
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
+)
 
 // The unit tests stand on internal/kerneltest. Here its scenario runs on a real kernel and systemd.
 func TestFakeKernelConformsToTheRealOne(t *testing.T) {
@@ -12,8 +16,8 @@ func TestFakeKernelConformsToTheRealOne(t *testing.T) {
 	_, err := tryHost(`
 		CGO_ENABLED=0 go test -c -o "$CLUSTER_STATE/kerneltest" ./internal/kerneltest
 		tar -c -C "$CLUSTER_STATE" kerneltest | ssh -F "$CLUSTER_STATE/ssh_config" vm 'tar -x -C nri-cpupin'`)
-	must(t, err)
+	check.OK(t, err)
 	output, err := tryNode("nri-cpupin/kerneltest -test.v -test.run '^TestConformance$' -disposable-machine")
-	must(t, err)
-	must(t, contains("the test's output", output, "--- PASS: TestConformance/fake", "--- PASS: TestConformance/real"))
+	check.OK(t, err)
+	check.OK(t, contains("the test's output", output, "--- PASS: TestConformance/fake", "--- PASS: TestConformance/real"))
 }

@@ -1,10 +1,11 @@
 package cluster
 
 import (
-	"fmt"
 	"math/bits"
-	"strconv"
-	"strings"
+
+	k8s "k8s.io/utils/cpuset"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/affinity"
 )
 
 // cpus is a set of the node's sixteen CPUs. CPUs 2n and 2n+1 share a core, and 0-7 are NUMA node 0.
@@ -17,57 +18,40 @@ const (
 
 func (c cpus) count() int { return bits.OnesCount16(uint16(c)) }
 
-func (c cpus) lowest() int { return bits.TrailingZeros16(uint16(c)) }
-
 func (c cpus) highest() int { return bits.Len16(uint16(c)) - 1 }
 
 // String returns the kernel's list format.
 func (c cpus) String() string {
-	var ranges []string
-	for c != 0 {
-		first := c.lowest()
-		last := first + (^(c >> first)).lowest() - 1
-		text := strconv.Itoa(first)
-		if last > first {
-			text += "-" + strconv.Itoa(last)
+	var ids []int
+	for id := range allCPUs.count() {
+		if c&(1<<id) != 0 {
+			ids = append(ids, id)
 		}
-		ranges = append(ranges, text)
-		c &^= cpuRange(first, last)
 	}
-	return strings.Join(ranges, ",")
+	return k8s.New(ids...).String()
+}
+
+func cpusOf(set k8s.CPUSet) (c cpus) {
+	for _, id := range set.List() {
+		c |= 1 << id
+	}
+	return c
 }
 
 func cpuRange(first, last int) cpus { return allCPUs << first & (allCPUs >> (15 - last)) }
 
 func (c *cpus) UnmarshalText(list []byte) error {
-	*c = 0
-	for part := range strings.FieldsFuncSeq(string(list), func(r rune) bool { return r == ',' }) {
-		var first, last int
-		switch n, _ := fmt.Sscanf(part, "%d-%d", &first, &last); n {
-		case 0:
-			return fmt.Errorf("%q is not a list of CPUs", list)
-		case 1:
-			last = first
-		}
-		*c |= cpuRange(first, last)
-	}
-	return nil
+	set, err := k8s.Parse(string(list))
+	*c = cpusOf(set)
+	return err
 }
 
 // parseAllowed reads each Cpus_allowed_list line of text.
 func parseAllowed(text string) ([]cpus, error) {
-	var sets []cpus
-	for line := range strings.Lines(text) {
-		if _, list, found := strings.Cut(line, "Cpus_allowed_list:"); found {
-			var set cpus
-			if err := set.UnmarshalText([]byte(strings.TrimSpace(list))); err != nil {
-				return nil, err
-			}
-			sets = append(sets, set)
-		}
+	sets, err := affinity.Parse(text)
+	var allowed []cpus
+	for _, set := range sets {
+		allowed = append(allowed, cpusOf(set))
 	}
-	if sets == nil {
-		return nil, fmt.Errorf("no Cpus_allowed_list in %q", text)
-	}
-	return sets, nil
+	return allowed, err
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 // TestInstall follows the install page on a node that has neither NRI nor a CNI yet.
@@ -33,16 +35,16 @@ func TestInstall(t *testing.T) {
 
 	follow(t, "install.md", "nri-on-"+runtimeService)
 	follow(t, "install.md", "wait")
-	must(t, networkIsDown())
-	must(t, equal("restarts of the plugin", awaitPluginPod(t, ready).first().RestartCount, 0))
+	check.OK(t, networkIsDown())
+	check.OK(t, equal("restarts of the plugin", awaitPluginPod(t, ready).first().RestartCount, 0))
 
 	onNode(t, restoreCNI)
 	t.Cleanup(func() { remove(t, "pinned") })
 	output := follow(t, "install.md", "pin")
 	allowed, err := parseAllowed(output)
-	must(t, err)
-	must(t, equal("the number of CPUs in "+allowed[0].String(), allowed[0].count(), 2))
-	must(t, contains("the status", output, "default/pinned"))
+	check.OK(t, err)
+	check.OK(t, equal("the number of CPUs in "+allowed[0].String(), allowed[0].count(), 2))
+	check.OK(t, contains("the status", output, "default/pinned"))
 }
 
 func networkIsDown() error {
@@ -57,7 +59,7 @@ func awaitUnreadyButAlive(t *testing.T) {
 		return contains("the answer to /readyz", fmt.Sprint(err), "503")
 	})
 	_, err := fetch("/healthz")
-	must(t, err)
+	check.OK(t, err)
 }
 
 // keepRuntimeConfig undoes the test's changes to the runtime's files when it ends.
@@ -116,7 +118,7 @@ func TestInstallSystemdUnit(t *testing.T) {
 	onNode(t, "systemctl stop kubelet nri-cpupin %s; systemctl start --no-block kubelet", runtimeService)
 	create(t, guaranteed("early", "2"))
 	awaitOutput(t, "alive", "busybox wget -qO/dev/null http://127.0.0.1:9842/healthz; echo alive")
-	must(t, equal("the plugin and the kubelet", onNode(t, "systemctl is-active nri-cpupin kubelet || true"), "activating\ninactive"))
+	check.OK(t, equal("the plugin and the kubelet", onNode(t, "systemctl is-active nri-cpupin kubelet || true"), "activating\ninactive"))
 
 	onNode(t, "systemctl start %s", runtimeService)
 	startedOn(t, "early/app", cpuset.awaitPins(t, pins{"early/app": 2}).of("early/app").cpus)
@@ -150,17 +152,17 @@ func TestUninstall(t *testing.T) {
 		// A reload would bring back whatever systemd still remembers.
 		onNode(t, "systemctl daemon-reload; test ! -e /var/lib/nri-cpupin/checkpoint.json")
 		after, err := takeSnapshot()
-		must(t, err)
+		check.OK(t, err)
 		for _, p := range after.processes {
-			must(t, equal("the CPUs of "+p.name+" in "+p.cgroup, p.cpus, allCPUs))
+			check.OK(t, equal("the CPUs of "+p.name+" in "+p.cgroup, p.cpus, allCPUs))
 		}
 		for _, name := range residentNames {
-			must(t, equal("the process of "+name, after.of(name).pid, before.of(name).pid))
+			check.OK(t, equal("the process of "+name, after.of(name).pid, before.of(name).pid))
 		}
 		app := after.of("resident/app")
-		must(t, equal("the container's quota", quota(t, app.scope()), "200000"))
-		must(t, equal("the pod's quota", quota(t, app.podCgroup()), "250000"))
-		must(t, equal("exclusive lists", exclusiveLists(t), ""))
-		must(t, equal("narrowed cgroups", onNode(t, "grep -rvx 0-15 --include cpuset.cpus.effective %s || true", kubepods), ""))
+		check.OK(t, equal("the container's quota", quota(t, app.scope()), "200000"))
+		check.OK(t, equal("the pod's quota", quota(t, app.podCgroup()), "250000"))
+		check.OK(t, equal("exclusive lists", exclusiveLists(t), ""))
+		check.OK(t, equal("narrowed cgroups", onNode(t, "grep -rvx 0-15 --include cpuset.cpus.effective %s || true", kubepods), ""))
 	})
 }

@@ -4,14 +4,16 @@ import (
 	"errors"
 	"net/http"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 func TestPodClasses(t *testing.T) {
 	s := cpuset.use(t)
 	for name, class := range map[string]string{"resident": "Guaranteed", "burstable": "Burstable", "besteffort": "BestEffort"} {
-		must(t, equal("the class of "+name, awaitPod(t, name, running).Status.QOSClass, class))
+		check.OK(t, equal("the class of "+name, awaitPod(t, name, running).Status.QOSClass, class))
 	}
-	must(t, equal("the plugin's class", awaitPluginPod(t, ready).Status.QOSClass, "Burstable"))
+	check.OK(t, equal("the plugin's class", awaitPluginPod(t, ready).Status.QOSClass, "Burstable"))
 
 	// A new pin has its CPUs alone, and a new shared container is off them, at the first instruction.
 	whole := guaranteed("whole", "4")
@@ -19,7 +21,7 @@ func TestPodClasses(t *testing.T) {
 	create(t, whole)
 	s = cpuset.awaitPins(t, pins{"whole/app": 4})
 	pinned, pool := s.of("whole/app").cpus, s.of("besteffort/app").cpus
-	must(t, equal("the first CPUs of the pin and of a neighbour", [2]cpus(firstSeen(t, "whole/app")), [2]cpus{pinned, pool}))
+	check.OK(t, equal("the first CPUs of the pin and of a neighbour", [2]cpus(firstSeen(t, "whole/app")), [2]cpus{pinned, pool}))
 
 	create(t, guaranteed("fraction", "1500m"), pod{name: "loose", containers: []container{{name: "app"}}})
 	startedOn(t, "fraction/app", pool)
@@ -42,11 +44,11 @@ func TestPodJob(t *testing.T) {
 	cpuset.use(t)
 	const jobs = "/apis/batch/v1/namespaces/default/jobs/"
 	template := pod{containers: []container{{name: "app", cpu: "4", script: "true"}}, spec: object{"restartPolicy": "Never"}}
-	must(t, send(http.MethodPost, jobs, object{"metadata": object{"name": "job"}, "spec": object{"template": template.manifest()}}))
+	check.OK(t, send(http.MethodPost, jobs, object{"metadata": object{"name": "job"}, "spec": object{"template": template.manifest()}}))
 	t.Cleanup(func() { onHost(t, "kubectl delete job job") })
 	allowed, err := parseAllowed(onHost(t, "kubectl wait --for condition=Complete --timeout 2m job/job; kubectl logs job/job"))
-	must(t, err)
-	must(t, equal("the number of CPUs in "+allowed[0].String(), allowed[0].count(), 4))
+	check.OK(t, err)
+	check.OK(t, equal("the number of CPUs in "+allowed[0].String(), allowed[0].count(), 4))
 
 	// The finished pod still exists, and its CPUs are back in the pool.
 	cpuset.awaitPins(t, nil)
@@ -64,8 +66,8 @@ func TestPodOnFullNode(t *testing.T) {
 	create(t, guaranteed("second", "2"))
 	const refusal = "nri-cpupin: cannot pin default/second/app: it asks for 2 CPUs and 0 are free"
 	awaitPod(t, "second", func(p podInfo) error { return contains("the reason to wait", p.first().State.Waiting.Message, refusal) })
-	must(t, contains("kubectl describe", onHost(t, "kubectl describe pod second"), refusal))
-	must(t, contains("explain", execPlugin(t, "explain default/second"), "free"))
+	check.OK(t, contains("kubectl describe", onHost(t, "kubectl describe pod second"), refusal))
+	check.OK(t, contains("explain", execPlugin(t, "explain default/second"), "free"))
 
 	remove(t, "first")
 	cpuset.awaitPins(t, pins{"second/app": 2})
@@ -123,7 +125,7 @@ func TestPodCrashLoop(t *testing.T) {
 			})
 			startedOn(t, "crasher/app", held)
 			app = e.awaitPins(t, pins{"crasher/app": 2}).of("crasher/app")
-			must(t, equal("CPUs after a restart", app.cpus, held))
+			check.OK(t, equal("CPUs after a restart", app.cpus, held))
 		}
 	})
 }

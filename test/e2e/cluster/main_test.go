@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/busybox"
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 const repository = "../../.."
@@ -86,31 +87,7 @@ var patience = 2 * time.Minute
 // eventually waits until condition returns nil, and fails with its last error otherwise.
 func eventually(t *testing.T, condition func() error) {
 	t.Helper()
-	within(t, patience, condition)
-}
-
-func within(t *testing.T, limit time.Duration, condition func() error) {
-	t.Helper()
-	deadline := time.Now().Add(limit)
-	for {
-		began := time.Now()
-		err := condition()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("after %v: %v", limit, err)
-		}
-		// Looking takes the node's CPU time, so look less often when it is slow.
-		time.Sleep(min(250*time.Millisecond+3*time.Since(began), 3*time.Second))
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	check.Within(t, patience, condition)
 }
 
 func equal[T comparable](what string, got, want T) error {

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 // A block is a fenced script in docs/, marked "<!-- host: NAME -->" or "<!-- node: NAME -->".
@@ -30,7 +32,7 @@ func manualBlock(page, name string) (block, error) {
 func follow(t *testing.T, page, name string) string {
 	t.Helper()
 	b, err := manualBlock(page, name)
-	must(t, err)
+	check.OK(t, err)
 	if b.onNode {
 		return onNode(t, "cd nri-cpupin\n%s", b.script)
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 // TestMigration follows the migration page to the kubelet's static policy and back.
@@ -25,7 +27,7 @@ func TestMigration(t *testing.T) {
 	onNode(t, `printf 'cpuManagerPolicyOptions:\n  full-pcpus-only: "false"\n' >>/var/lib/kubelet/config.yaml`)
 	follow(t, "migration.md", "kubelet-static")
 	static := awaitKubeletPins(nil)
-	must(t, equal("the resident's process", static.of("resident/app").pid, before.of("resident/app").pid))
+	check.OK(t, equal("the resident's process", static.of("resident/app").pid, before.of("resident/app").pid))
 
 	// The gap that the spacer leaves tells adopted CPUs from newly chosen ones.
 	create(t, guaranteed("spacer", "2"))
@@ -47,7 +49,7 @@ func TestMigration(t *testing.T) {
 	setConfig(t, "mode: enforce")
 	awaitStatus(t, func(s status) error { return equal("mode", s.Mode, "standby") })
 	undisturbed(t, static, awaitKubeletPins(pins{"veteran/app": 2}), residentNames...)
-	must(t, equal("the Burstable parent's cpuset", onNode(t, "cat %s/kubepods-burstable.slice/cpuset.cpus.effective", kubepods), allCPUs.String()))
+	check.OK(t, equal("the Burstable parent's cpuset", onNode(t, "cat %s/kubepods-burstable.slice/cpuset.cpus.effective", kubepods), allCPUs.String()))
 
 	follow(t, "migration.md", "kubelet-none")
 	awaitStatus(t, func(s status) error { return equal("mode", s.Mode, "enforce") })
@@ -55,7 +57,7 @@ func TestMigration(t *testing.T) {
 
 	// The kubelet left a quota of -1 in the spec, which crun would make 1% of a CPU at each update.
 	resize(t, "veteran", "3")
-	must(t, equal("its quota after a resize", quota(t, cpuset.awaitPins(t, pins{"veteran/app": 3}).of("veteran/app").scope()), "max"))
+	check.OK(t, equal("its quota after a resize", quota(t, cpuset.awaitPins(t, pins{"veteran/app": 3}).of("veteran/app").scope()), "max"))
 
 	// Shared containers still carry the kubelet's cpusets, and must get a freed CPU all the same.
 	remove(t, "veteran")

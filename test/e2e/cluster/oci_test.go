@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/http"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 // spinOnSignal keeps a container busy for two seconds after each SIGUSR1.
@@ -36,16 +38,16 @@ func testOCIRuntime(t *testing.T, e enforcement, oci string) {
 		s := e.awaitPins(t, pins{"busy/app": 1, "busy/proxy": 0})
 		app = s.of("busy/app")
 		seen := firstSeen(t, "busy/app")
-		must(t, equal("the first CPUs", seen[0], app.cpus))
-		must(t, equal("its CPUs that the witness had at its first instruction", seen[1]&app.cpus, 0))
+		check.OK(t, equal("the first CPUs", seen[0], app.cpus))
+		check.OK(t, equal("its CPUs that the witness had at its first instruction", seen[1]&app.cpus, 0))
 		return app, s.of("busy/proxy")
 	}
 	app, proxy := start()
 
 	awaitPod(t, "busy", running)
 	allowed, err := parseAllowed(onHost(t, "kubectl exec busy -c app -- grep Cpus_allowed_list /proc/self/status"))
-	must(t, err)
-	must(t, equal("the CPUs of kubectl exec", allowed[0], app.cpus))
+	check.OK(t, err)
+	check.OK(t, equal("the CPUs of kubectl exec", allowed[0], app.cpus))
 
 	// The sidecar starts first, so the pod may have been throttled before it held any CPU.
 	const throttled = "grep nr_throttled %s/cpu.stat"
@@ -56,14 +58,14 @@ func testOCIRuntime(t *testing.T, e enforcement, oci string) {
 		return errors.Join(err, contains("the container's log", string(log), "rested"))
 	})
 	for _, cgroup := range []string{app.cgroup, app.scope(), app.podCgroup()} {
-		must(t, equal("the quota of "+cgroup, quota(t, cgroup), "max"))
+		check.OK(t, equal("the quota of "+cgroup, quota(t, cgroup), "max"))
 	}
-	must(t, equal("the container", onNode(t, throttled, app.scope()), "nr_throttled 0"))
-	must(t, equal("the pod", onNode(t, throttled, app.podCgroup()), podThrottled))
-	must(t, equal("the sidecar's quota", quota(t, proxy.cgroup), "50000"))
+	check.OK(t, equal("the container", onNode(t, throttled, app.scope()), "nr_throttled 0"))
+	check.OK(t, equal("the pod", onNode(t, throttled, app.podCgroup()), podThrottled))
+	check.OK(t, equal("the sidecar's quota", quota(t, proxy.cgroup), "50000"))
 
 	// As a StatefulSet does, replace the pod the moment that it is gone.
 	remove(t, "busy")
 	replacement, _ := start()
-	must(t, equal("the replacement's CPUs", replacement.cpus, app.cpus))
+	check.OK(t, equal("the replacement's CPUs", replacement.cpus, app.cpus))
 }

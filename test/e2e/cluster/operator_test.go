@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 const kubectlExec = "kubectl -n kube-system exec daemonset/nri-cpupin -- nri-cpupin "
@@ -27,12 +29,12 @@ func execPlugin(t *testing.T, command string) string {
 func TestOperatorCommands(t *testing.T) {
 	inBothModes(t, func(t *testing.T, e enforcement) {
 		app := e.use(t).of("resident/app")
-		must(t, contains("status", execPlugin(t, "status"), "default/resident", app.cpus.String(), string(e)))
-		must(t, contains("explain", execPlugin(t, "explain default/resident"), app.cpus.String(), "500m"))
-		must(t, contains("explain", execPlugin(t, "explain default/burstable"), "not Guaranteed"))
-		must(t, contains("doctor", execPlugin(t, "doctor"), "ok   nri", "ok   kubelet"))
+		check.OK(t, contains("status", execPlugin(t, "status"), "default/resident", app.cpus.String(), string(e)))
+		check.OK(t, contains("explain", execPlugin(t, "explain default/resident"), app.cpus.String(), "500m"))
+		check.OK(t, contains("explain", execPlugin(t, "explain default/burstable"), "not Guaranteed"))
+		check.OK(t, contains("doctor", execPlugin(t, "doctor"), "ok   nri", "ok   kubelet"))
 		// Only partitions keep host daemons off a pinned CPU.
-		must(t, equal("verify names the kubelet", strings.Contains(execPlugin(t, "verify"), "kubelet"), e == cpuset))
+		check.OK(t, equal("verify names the kubelet", strings.Contains(execPlugin(t, "verify"), "kubelet"), e == cpuset))
 	})
 }
 
@@ -41,18 +43,18 @@ func TestOperatorFollowsTheReadme(t *testing.T) {
 	t.Cleanup(func() { remove(t, "db", "web") })
 	output := follow(t, "../README.md", "try")
 	t.Log(output)
-	must(t, contains("the README's commands", output, "default/db", "500m"))
-	must(t, equal("verify names the kubelet", strings.Contains(output, "kubelet"), false))
+	check.OK(t, contains("the README's commands", output, "default/db", "500m"))
+	check.OK(t, equal("verify names the kubelet", strings.Contains(output, "kubelet"), false))
 }
 
 func TestOperatorMetrics(t *testing.T) {
 	app := cpuset.use(t).of("resident/app")
 	page, err := fetch("/metrics")
-	must(t, err)
-	must(t, contains("the metrics", page, "\nnri_cpupin_connected 1\n", `pod="resident"`, `cpus="`+app.cpus.String()+`"`))
+	check.OK(t, err)
+	check.OK(t, contains("the metrics", page, "\nnri_cpupin_connected 1\n", `pod="resident"`, `cpus="`+app.cpus.String()+`"`))
 
 	alerts, err := os.ReadFile(filepath.Join(repository, "deploy", "alerts.yaml"))
-	must(t, err)
+	check.OK(t, err)
 	for _, name := range regexp.MustCompile(`nri_cpupin_\w+`).FindAllString(string(alerts), -1) {
 		if !strings.Contains(page, "\n"+name) {
 			t.Errorf("an alert reads %s, which the plugin does not export", name)
@@ -64,9 +66,9 @@ func TestOperatorMetrics(t *testing.T) {
 func TestOperatorCommandsWithoutThePlugin(t *testing.T) {
 	app := cpuset.use(t).of("resident/app")
 	stopPlugin(t)
-	must(t, contains("status", onNode(t, nodeBinary+" status"), "default/resident", app.cpus.String()))
+	check.OK(t, contains("status", onNode(t, nodeBinary+" status"), "default/resident", app.cpus.String()))
 
 	t.Cleanup(func() { writeCpusets(t, app.cpus, app.scope(), app.cgroup) })
 	writeCpusets(t, allCPUs, app.scope(), app.cgroup)
-	must(t, contains("verify", onNode(t, nodeBinary+" verify 2>&1 || echo exit $?"), "default/resident", "exit 1"))
+	check.OK(t, contains("verify", onNode(t, nodeBinary+" verify 2>&1 || echo exit $?"), "default/resident", "exit 1"))
 }

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"strings"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 // exclusiveLists returns the distinct values of cpuset.cpus.exclusive in and below kubepods.
@@ -24,10 +26,10 @@ func TestPartitionHoldsWithoutThePlugin(t *testing.T) {
 	create(t, guaranteed("leaver", "2"))
 	before := partition.awaitPins(t, pins{"leaver/app": 2})
 	held := before.of("resident/app").cpus | before.of("leaver/app").cpus
-	must(t, equal("the partition", partitionOf(t, before.of("resident/app")), "root"))
+	check.OK(t, equal("the partition", partitionOf(t, before.of("resident/app")), "root"))
 	// The snapshot does cover those that have to be kept off.
 	for _, name := range []string{"systemd", "kubelet", runtimeService, "sshd"} {
-		must(t, equal("the CPUs of "+name, before.of(name).cpus, ^held))
+		check.OK(t, equal("the CPUs of "+name, before.of(name).cpus, ^held))
 	}
 
 	stopPlugin(t)
@@ -36,7 +38,7 @@ func TestPartitionHoldsWithoutThePlugin(t *testing.T) {
 
 	// A pod that ends unseen leaves its CPUs in the exclusive list of kubepods.
 	remove(t, "leaver", "stranger")
-	must(t, contains("exclusive lists", exclusiveLists(t), held.String()))
+	check.OK(t, contains("exclusive lists", exclusiveLists(t), held.String()))
 	partition.use(t)
 	eventually(t, func() error {
 		return equal("exclusive lists", exclusiveLists(t), before.of("resident/app").cpus.String())
@@ -69,10 +71,10 @@ func TestPartitionSendsNoUpdates(t *testing.T) {
 			remove(t, "visitor")
 			partition.awaitPins(t, crowd)
 
-			must(t, equal("updates that the plugin counted", metric(t, "runtime_updates_total"), updates))
+			check.OK(t, equal("updates that the plugin counted", metric(t, "runtime_updates_total"), updates))
 			calls := onNode(t, "cat /run/crun-calls")
-			must(t, equal("crun logged each start", strings.Count(calls, " start ") >= count, true))
-			must(t, equal("updates that reached crun", strings.Count(calls, " update "), 0))
+			check.OK(t, equal("crun logged each start", strings.Count(calls, " start ") >= count, true))
+			check.OK(t, equal("updates that reached crun", strings.Count(calls, " update "), 0))
 			eventually(t, func() error { return equal("exclusive lists", exclusiveLists(t), s.of("resident/app").cpus.String()) })
 		})
 	}
@@ -110,12 +112,12 @@ func TestPartitionFallsBack(t *testing.T) {
 	p.witness = before.of("resident/helper").pid
 	create(t, p)
 	after := cpuset.awaitPins(t, pins{"unlucky/app": 2})
-	must(t, equal("its CPUs that a neighbour had at its first instruction", firstSeen(t, "unlucky/app")[1]&after.of("unlucky/app").cpus, 0))
+	check.OK(t, equal("its CPUs that a neighbour had at its first instruction", firstSeen(t, "unlucky/app")[1]&after.of("unlucky/app").cpus, 0))
 	awaitStatus(t, func(s status) error {
-		return errors.Join(equal("the new pin", s.of("unlucky/app").Enforcement, cpuset), equal("the old pin", s.of("resident/app").Enforcement, partition))
+		return errors.Join(equal("the new pin", s.of("unlucky/app").Enforcement, string(cpuset)), equal("the old pin", s.of("resident/app").Enforcement, string(partition)))
 	})
-	must(t, equal("fallbacks", metric(t, "partition_fallbacks"), 1))
-	must(t, equal("the old partition", partitionOf(t, after.of("resident/app")), "root"))
+	check.OK(t, equal("fallbacks", metric(t, "partition_fallbacks"), 1))
+	check.OK(t, equal("the old partition", partitionOf(t, after.of("resident/app")), "root"))
 }
 
 func TestPartitionIsolated(t *testing.T) {
@@ -125,7 +127,7 @@ func TestPartitionIsolated(t *testing.T) {
 	p.annotations = object{"nri-cpupin.io/partition": "isolated"}
 	create(t, p)
 	app := partition.awaitPins(t, pins{"quiet/app": 2}).of("quiet/app")
-	must(t, equal("the partition", partitionOf(t, app), "isolated"))
+	check.OK(t, equal("the partition", partitionOf(t, app), "isolated"))
 	awaitOutput(t, app.cpus.String(), "cat /sys/fs/cgroup/cpuset.cpus.isolated")
 	remove(t, "quiet")
 	awaitOutput(t, "", "cat /sys/fs/cgroup/cpuset.cpus.isolated")
@@ -137,7 +139,7 @@ func TestPartitionOfAnotherIsLeftAlone(t *testing.T) {
 	onNode(t, "cd %s; echo %s >cpuset.cpus; echo root >cpuset.cpus.partition", foreign, theirs)
 	intact := func() {
 		t.Helper()
-		must(t, equal("the other partition", onNode(t, "cd %s; cat cpuset.cpus.partition cpuset.cpus.effective", foreign), "root\n"+theirs.String()))
+		check.OK(t, equal("the other partition", onNode(t, "cd %s; cat cpuset.cpus.partition cpuset.cpus.effective", foreign), "root\n"+theirs.String()))
 	}
 	awaitStatus(t, func(s status) error { return equal("their CPUs in the shared pool", s.SharedCPUs&theirs, 0) })
 

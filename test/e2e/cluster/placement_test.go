@@ -3,6 +3,8 @@ package cluster
 import (
 	"fmt"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 func TestPlacementOfMemory(t *testing.T) {
@@ -12,11 +14,11 @@ func TestPlacementOfMemory(t *testing.T) {
 	// Only NUMA node 1 has room for eight.
 	create(t, guaranteed("local", "8"))
 	s := cpuset.awaitPins(t, pins{"local/app": 8})
-	must(t, equal("its CPUs", s.of("local/app").cpus, cpuRange(8, 15)))
+	check.OK(t, equal("its CPUs", s.of("local/app").cpus, cpuRange(8, 15)))
 	for name, nodes := range map[string]string{"local/app": "1", "burstable/app": "0-1"} {
-		must(t, contains(name, onNode(t, "cat /proc/%d/status", s.of(name).pid), fmt.Sprintf("Mems_allowed_list:\t%s\n", nodes)))
+		check.OK(t, contains(name, onNode(t, "cat /proc/%d/status", s.of(name).pid), fmt.Sprintf("Mems_allowed_list:\t%s\n", nodes)))
 	}
-	must(t, contains("its environment", onNode(t, "cat /proc/%d/environ", s.of("local/app").pid), "NRI_CPUPIN_CPUS=8-15\x00"))
+	check.OK(t, contains("its environment", onNode(t, "cat /proc/%d/environ", s.of("local/app").pid), "NRI_CPUPIN_CPUS=8-15\x00"))
 }
 
 func TestPlacementByAnnotation(t *testing.T) {

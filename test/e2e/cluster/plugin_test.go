@@ -11,6 +11,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/plugin"
 )
 
 const (
@@ -67,7 +70,7 @@ func (e enforcement) use(t *testing.T) snapshot {
 	e.install(t)
 	for _, p := range residents {
 		if gone(p.name) == nil {
-			must(t, send(http.MethodPost, podsPath, p.manifest()))
+			check.OK(t, send(http.MethodPost, podsPath, p.manifest()))
 		}
 	}
 	t.Cleanup(func() {
@@ -90,7 +93,7 @@ func (e enforcement) install(t *testing.T) {
 	case e == cpuset && patched:
 		follow(t, "install.md", "partitions-off")
 	default:
-		must(t, err)
+		check.OK(t, err)
 	}
 	if e == partition && !patched {
 		follow(t, "install.md", "partitions-on")
@@ -102,7 +105,7 @@ func (e enforcement) awaitRunning(t *testing.T) {
 	t.Helper()
 	awaitRollout(t)
 	awaitStatus(t, func(s status) error {
-		return errors.Join(equal("mode", s.Mode, "enforce"), equal("enforcement", s.Enforcement, e))
+		return errors.Join(equal("mode", s.Mode, "enforce"), equal("enforcement", s.Enforcement, string(e)))
 	})
 }
 
@@ -145,7 +148,7 @@ func awaitRollout(t *testing.T) {
 func stopPlugin(t *testing.T) {
 	t.Helper()
 	if err := send(http.MethodDelete, daemonSetPath, nil); !errors.Is(err, errNotFound) {
-		must(t, err)
+		check.OK(t, err)
 	}
 	awaitNoPlugin(t)
 }
@@ -205,7 +208,7 @@ func configure(t *testing.T, format string, args ...any) {
 
 func setConfig(t *testing.T, config string) {
 	t.Helper()
-	must(t, send(http.MethodPatch, "/api/v1/namespaces/kube-system/configmaps/nri-cpupin", object{"data": object{"config.yaml": config}}))
+	check.OK(t, send(http.MethodPatch, "/api/v1/namespaces/kube-system/configmaps/nri-cpupin", object{"data": object{"config.yaml": config}}))
 	p, err := pluginPod()
 	if err != nil {
 		return // The next pod starts with it.
@@ -221,35 +224,16 @@ func setConfig(t *testing.T, config string) {
 	})
 }
 
-type status struct {
-	Live, Synchronized       bool
-	Mode, Runtime            string
-	Enforcement              enforcement
-	EnforcementReason        string
-	ReservedCPUs, SharedCPUs cpus
-	Containers, Waiting      []statusEntry
-	Problems                 []string
-	StuckCgroups             []struct {
-		Path  string
-		Tasks []struct{ Name string }
-	}
-}
-
-type statusEntry struct {
-	Pod, Name, State, OutOfLine string
-	CPUs                        cpus
-	Enforcement                 enforcement
-	Late                        bool
-}
+type status plugin.Status[cpus]
 
 // of returns the entry of a container ("pod/name") that holds CPUs, or the zero entry.
-func (s status) of(name string) statusEntry {
+func (s status) of(name string) plugin.Container[cpus] {
 	for _, c := range s.Containers {
 		if c.Pod+"/"+c.Name == name {
 			return c
 		}
 	}
-	return statusEntry{}
+	return plugin.Container[cpus]{}
 }
 
 // awaitStatus waits until the running plugin is synchronised and its status meets the condition.
@@ -285,11 +269,11 @@ func fetch(page string) (string, error) {
 func metric(t *testing.T, series string) float64 {
 	t.Helper()
 	page, err := fetch("/metrics")
-	must(t, err)
+	check.OK(t, err)
 	for line := range strings.Lines(page) {
 		if text, found := strings.CutPrefix(line, "nri_cpupin_"+series+" "); found {
 			value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-			must(t, err)
+			check.OK(t, err)
 			return value
 		}
 	}

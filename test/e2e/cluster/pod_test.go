@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/busybox"
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 const podsPath = "/api/v1/namespaces/default/pods/"
@@ -93,7 +94,7 @@ func create(t *testing.T, pods ...pod) {
 	var names []string
 	t.Cleanup(func() { remove(t, names...) })
 	for _, p := range pods {
-		must(t, send(http.MethodPost, podsPath, p.manifest()))
+		check.OK(t, send(http.MethodPost, podsPath, p.manifest()))
 		names = append(names, p.name)
 	}
 }
@@ -103,7 +104,7 @@ func remove(t *testing.T, names ...string) {
 	t.Helper()
 	for _, name := range names {
 		if err := send(http.MethodDelete, podsPath+name, nil); !errors.Is(err, errNotFound) {
-			must(t, err)
+			check.OK(t, err)
 		}
 	}
 	for _, name := range names {
@@ -154,7 +155,7 @@ func firstSeen(t *testing.T, name string) (sets []cpus) {
 // startedOn fails unless the container had these CPUs from its first instruction.
 func startedOn(t *testing.T, name string, want cpus) {
 	t.Helper()
-	must(t, equal("the first CPUs of "+name, firstSeen(t, name)[0], want))
+	check.OK(t, equal("the first CPUs of "+name, firstSeen(t, name)[0], want))
 }
 
 // resize changes the CPU of a pod's container app in place, and waits until the kubelet reports it done.
@@ -168,7 +169,7 @@ func askToResize(t *testing.T, cpu string, pods ...pod) {
 	t.Helper()
 	app := object{"name": "app", "resources": container{cpu: cpu}.resources()}
 	for _, p := range pods {
-		must(t, send(http.MethodPatch, podsPath+p.name+"/resize", object{"spec": object{"containers": []object{app}}}))
+		check.OK(t, send(http.MethodPatch, podsPath+p.name+"/resize", object{"spec": object{"containers": []object{app}}}))
 	}
 }
 

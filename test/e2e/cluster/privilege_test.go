@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 // These tests take away what the manifest grants, and watch a promise break.
@@ -21,7 +23,7 @@ func rollOutWithout(t *testing.T, mounts []string, container, spec object) {
 	spec["containers"] = []object{container}
 	old := awaitPluginPod(t, ready)
 	t.Cleanup(func() { stopPlugin(t) })
-	must(t, send(http.MethodPatch, daemonSetPath, object{"spec": object{"template": object{"spec": spec}}}))
+	check.OK(t, send(http.MethodPatch, daemonSetPath, object{"spec": object{"template": object{"spec": spec}}}))
 	awaitPluginPod(t, func(p podInfo) error { return equal("the pod was replaced", p.Metadata.UID != old.Metadata.UID, true) })
 }
 
@@ -33,12 +35,12 @@ func TestNeedsConfigurationSystemdHostPIDAndSysAdmin(t *testing.T) {
 	awaitRollout(t)
 
 	s := awaitStatus(t, func(status) error { return nil })
-	must(t, equal("reserved CPUs, with neither the ConfigMap's nor the drop-in's", s.ReservedCPUs, cpuRange(0, 0)))
-	must(t, equal("enforcement without the capability", s.Enforcement, cpuset))
-	must(t, contains("the reason", s.EnforcementReason, "CAP_SYS_ADMIN"))
+	check.OK(t, equal("reserved CPUs, with neither the ConfigMap's nor the drop-in's", s.ReservedCPUs, cpuRange(0, 0)))
+	check.OK(t, equal("enforcement without the capability", s.Enforcement, string(cpuset)))
+	check.OK(t, contains("the reason", s.EnforcementReason, "CAP_SYS_ADMIN"))
 	report, _ := tryHost(kubectlExec + "verify")
-	must(t, contains("verify", report, "default/resident"))
-	must(t, equal("verify names the kubelet without hostPID", strings.Contains(report, "kubelet"), false))
+	check.OK(t, contains("verify", report, "default/resident"))
+	check.OK(t, equal("verify names the kubelet without hostPID", strings.Contains(report, "kubelet"), false))
 
 	// Only its class confines a new neighbour. A resident may have a cpuset below its scope, which systemd leaves alone.
 	create(t, guaranteed("exposed", "4"), pod{name: "neighbour", containers: []container{{name: "app"}}})
@@ -68,7 +70,7 @@ func TestNeedsCgroupsAndKubeletDirectory(t *testing.T) {
 
 	create(t, guaranteed("exposed", "4"))
 	app := awaitSnapshot(t, func(s snapshot) error { return equal("CPUs", s.of("exposed/app").cpus.count(), 4) }).of("exposed/app")
-	must(t, equal("the pod's quota, which only a write can lift", quota(t, app.podCgroup()), "400000"))
+	check.OK(t, equal("the pod's quota, which only a write can lift", quota(t, app.podCgroup()), "400000"))
 }
 
 func TestNeedsNRIDirectory(t *testing.T) {

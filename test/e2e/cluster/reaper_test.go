@@ -9,6 +9,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 // eagerReaper gives a reaper that acts too early every chance to.
@@ -33,7 +35,7 @@ func TestReaperUnderChurn(t *testing.T) {
 			group.Go(func() { uids[i], errs[i] = createBriefly(p, time.Duration(i%9)*100*time.Millisecond) })
 		}
 		group.Wait()
-		must(t, errors.Join(errs...))
+		check.OK(t, errors.Join(errs...))
 		remove(t, names...)
 	}
 
@@ -45,7 +47,7 @@ func TestReaperUnderChurn(t *testing.T) {
 	t.Logf("%s of %d pods got as far as a cgroup", made, count)
 	awaitOutput(t, "", "{ find %s -type d; systemctl list-units --all --type slice; } | grep -E '%s' || true", kubepods, pattern)
 	undisturbed(t, before, cpuset.awaitPins(t, nil), residentNames...)
-	must(t, equal("cgroups that drift repair gave up on", metric(t, "contested_cgroups"), 0))
+	check.OK(t, equal("cgroups that drift repair gave up on", metric(t, "contested_cgroups"), 0))
 }
 
 func createBriefly(p pod, lifetime time.Duration) (uid string, err error) {
@@ -83,8 +85,8 @@ func TestReaperRemovesOnlyEmptyOrphans(t *testing.T) {
 	awaitStatus(t, func(s status) error {
 		return contains("stuck cgroups", fmt.Sprint(s.StuckCgroups), populated, "{tail}")
 	})
-	must(t, contains("the task", onNode(t, "cat /proc/%d/status", task.pid), "S (sleeping)", "ShdPnd:\t0000000000000000"))
-	must(t, equal("the populated cgroup and its slice", onNode(t, remains, populated), "2"))
+	check.OK(t, contains("the task", onNode(t, "cat /proc/%d/status", task.pid), "S (sleeping)", "ShdPnd:\t0000000000000000"))
+	check.OK(t, equal("the populated cgroup and its slice", onNode(t, remains, populated), "2"))
 
 	onNode(t, "systemctl stop straggler")
 	awaitOutput(t, "0", remains, populated)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 func TestRestartOfRuntime(t *testing.T) {
@@ -33,9 +35,9 @@ func TestRestartOfPlugin(t *testing.T) {
 	onHost(t, "kubectl -n kube-system rollout restart daemonset/nri-cpupin")
 	awaitRollout(t)
 	p := awaitPluginPod(t, ready)
-	must(t, equal("the pod was replaced", p.Metadata.UID != old.Metadata.UID, true))
+	check.OK(t, equal("the pod was replaced", p.Metadata.UID != old.Metadata.UID, true))
 	// A successor that overlapped the old pod would have exited at least once.
-	must(t, equal("restarts", p.first().RestartCount, 0))
+	check.OK(t, equal("restarts", p.first().RestartCount, 0))
 	cpuset.stillPins(t, before)
 }
 
@@ -62,7 +64,7 @@ func TestRestartOfNode(t *testing.T) {
 	const bootID = "cat /proc/sys/kernel/random/boot_id"
 	oldBoot := onNode(t, bootID)
 	onNode(t, "test -s /var/lib/nri-cpupin/checkpoint.json; systemctl reboot --no-block")
-	within(t, 3*patience, func() error {
+	check.Within(t, 3*patience, func() error {
 		boot, err := tryNode(bootID)
 		return errors.Join(err, equal("rebooted", boot != oldBoot, true))
 	})
@@ -75,5 +77,5 @@ func TestRestartOfNode(t *testing.T) {
 	awaitStatus(t, func(s status) error {
 		return errors.Join(equal("late", s.of("resident/app").Late, true), equal("problems", fmt.Sprint(s.Problems), "[]"))
 	})
-	must(t, equal("late pins", metric(t, "late_pins_total"), 1))
+	check.OK(t, equal("late pins", metric(t, "late_pins_total"), 1))
 }

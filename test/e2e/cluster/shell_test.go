@@ -8,13 +8,15 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 // onHost runs a script at the root of the repository, where kubectl and helm reach the cluster.
 func onHost(t *testing.T, format string, args ...any) string {
 	t.Helper()
 	output, err := tryHost(fmt.Sprintf(format, args...))
-	must(t, err)
+	check.OK(t, err)
 	return output
 }
 
@@ -22,7 +24,7 @@ func onHost(t *testing.T, format string, args ...any) string {
 func onNode(t *testing.T, format string, args ...any) string {
 	t.Helper()
 	output, err := tryNode(fmt.Sprintf(format, args...))
-	must(t, err)
+	check.OK(t, err)
 	return output
 }
 

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
 // An allowance is a difference between two pictures that is no fault. Each pattern must match the whole.
@@ -83,8 +85,8 @@ func testNothingElseChanges(t *testing.T, e enforcement) {
 	a.create(underBoth(pod{name: "burstable", containers: []container{{name: "app", cpu: "100m", burstable: true}}})...)
 	// The limits are out of reach, so that a wrong charge is reported and the test goes on.
 	hard := object{"requests.cpu": "1M", "limits.cpu": "1M"}
-	must(t, send(http.MethodPost, quotasPath, object{"metadata": object{"name": quotaName}, "spec": object{"hard": hard}}))
-	t.Cleanup(func() { must(t, send(http.MethodDelete, quotasPath+quotaName, nil)) })
+	check.OK(t, send(http.MethodPost, quotasPath, object{"metadata": object{"name": quotaName}, "spec": object{"hard": hard}}))
+	t.Cleanup(func() { check.OK(t, send(http.MethodDelete, quotasPath+quotaName, nil)) })
 	a.last = a.settle("start")
 	untouched := a.last
 
@@ -134,7 +136,7 @@ func testNothingElseChanges(t *testing.T, e enforcement) {
 	a.restoreOOMGroups(untouched)
 
 	old := awaitPluginPod(t, ready)
-	must(t, send(http.MethodDelete, "/api/v1/namespaces/kube-system/pods/"+old.Metadata.Name, nil))
+	check.OK(t, send(http.MethodDelete, "/api/v1/namespaces/kube-system/pods/"+old.Metadata.Name, nil))
 	awaitPluginPod(t, func(p podInfo) error {
 		return errors.Join(equal("the pod was replaced", p.Metadata.UID != old.Metadata.UID, true), ready(p))
 	})
@@ -170,7 +172,7 @@ func (a *album) upgradeFromRelease(pinned []pod, untouched picture) {
 	a.rereadStatuses()
 	for _, p := range underBoth(pod{name: "late"}) {
 		limit := awaitPod(t, p.name, running).container("app").Resources.Limits["cpu"]
-		must(t, equal("the limit that the release gave "+p.name, limit, "8192"))
+		check.OK(t, equal("the limit that the release gave "+p.name, limit, "8192"))
 	}
 	a.restoreOOMGroups(untouched)
 
@@ -242,7 +244,7 @@ type album struct {
 func (a *album) create(pods ...pod) {
 	a.t.Helper()
 	for _, p := range pods {
-		must(a.t, send(http.MethodPost, podsPath, p.manifest()))
+		check.OK(a.t, send(http.MethodPost, podsPath, p.manifest()))
 		for _, c := range p.containers {
 			a.pins[p.name+"/"+c.name] = 0
 		}
@@ -291,7 +293,7 @@ func (a *album) rereadStatuses() {
 	toleration := object{"key": fmt.Sprint("reread-", time.Now().UnixNano()), "operator": "Exists"}
 	for _, name := range a.podNames() {
 		tolerations := append(awaitPod(a.t, name, running).Spec.Tolerations, toleration)
-		must(a.t, send(http.MethodPatch, podsPath+name, object{"spec": object{"tolerations": tolerations}}))
+		check.OK(a.t, send(http.MethodPatch, podsPath+name, object{"spec": object{"tolerations": tolerations}}))
 	}
 	for _, name := range a.podNames() {
 		awaitPod(a.t, name, upToDate)
@@ -389,7 +391,7 @@ func (a *album) restoreOOMGroups(untouched picture) {
 	t := a.t
 	t.Helper()
 	s, err := takeSnapshot()
-	must(t, err)
+	check.OK(t, err)
 	var script []string
 	for _, p := range s.testedOnly().processes {
 		name, part, _ := strings.Cut(strings.Replace(p.name, "fresh-", "late-", 1), "/")
