@@ -79,7 +79,7 @@ build_root_disk() {
 }
 
 build_release() {
-	[[ ! -e $release_image ]] || return 0
+	[[ ! -e $release_image.deploy ]] || return 0
 	local repository=$here/../../.. tree=$cache/release-$release
 	if ! git -C "$repository" cat-file -e "$release^{commit}" 2>/dev/null; then
 		say "NOT RUN: the upgrade from the release, since commit $release is not in this clone's history"
@@ -91,5 +91,6 @@ build_release() {
 	git -C "$repository" archive "$release" | tar -x -C "$tree"
 	make -sC "$tree" image IMAGE=nri-cpupin:released VERSION="$release"
 	mv "$tree/dist/nri-cpupin.tar" "$release_image"
+	mv "$tree/deploy" "$release_image.deploy"
 	rm -rf "$tree"
 }

@@ -30,7 +30,7 @@ func rollOutWithout(t *testing.T, mounts []string, container, spec object) {
 func TestNeedsConfigurationSystemdHostPIDAndSysAdmin(t *testing.T) {
 	cpuset.use(t)
 	configure(t, "reservedCPUs: 0,15")
-	rollOutWithout(t, []string{"/etc/nri-cpupin", "/etc/kubernetes/kubelet.conf.d", "/run/systemd"},
+	rollOutWithout(t, []string{"/etc/nri-cpupin", "/host", "/run/systemd"},
 		object{"args": []string{"--listen=[$(HOST_IP)]:9842", "--enforcement=auto"}}, object{"hostPID": false})
 	awaitRollout(t)
 
@@ -54,7 +54,7 @@ func TestNeedsConfigurationSystemdHostPIDAndSysAdmin(t *testing.T) {
 	})
 }
 
-func TestNeedsCgroupsAndKubeletDirectory(t *testing.T) {
+func TestNeedsCgroupsAndHostRoot(t *testing.T) {
 	cpuset.use(t)
 	// A running kubelet never reads this file.
 	const setPolicy = `sed -i 's/"policyName":"[a-z]*"/"policyName":"%s"/' /var/lib/kubelet/cpu_manager_state`
@@ -64,7 +64,7 @@ func TestNeedsCgroupsAndKubeletDirectory(t *testing.T) {
 
 	// The containers of these pods get cpusets from the runtime, which later tests do not expect.
 	t.Cleanup(func() { remove(t, "resident", "burstable", "besteffort") })
-	rollOutWithout(t, []string{"/sys/fs/cgroup", "/var/lib/kubelet"}, object{}, object{})
+	rollOutWithout(t, []string{"/sys/fs/cgroup", "/host"}, object{}, object{})
 	awaitRollout(t)
 	awaitStatus(t, func(s status) error { return equal("mode, blind to the kubelet's policy", s.Mode, "enforce") })
 

@@ -90,7 +90,7 @@ func testNothingElseChanges(t *testing.T, e enforcement) {
 	a.last = a.settle("start")
 	untouched := a.last
 
-	e.deploy(t, "dev")
+	e.deploy(t, "deploy", "dev")
 	a.expect(2, late...)
 	a.rereadStatuses()
 	a.compare("install")
@@ -160,12 +160,9 @@ func testNothingElseChanges(t *testing.T, e enforcement) {
 func (a *album) upgradeFromRelease(pinned []pod, untouched picture) {
 	t := a.t
 	importRelease(t)
-	t.Cleanup(func() {
-		if t.Failed() {
-			stopPlugin(t) // It may still be the release.
-		}
-	})
-	a.deploy(t, "released")
+	manifests := os.Getenv("CLUSTER_RELEASE") + ".deploy"
+	t.Cleanup(func() { stopPlugin(t) })
+	a.deploy(t, manifests, "released")
 	elders := underBoth(withHelper("elder", "1"))
 	a.create(elders...)
 	a.expect(1, slices.Concat(pinned, elders)...)
@@ -176,7 +173,9 @@ func (a *album) upgradeFromRelease(pinned []pod, untouched picture) {
 	}
 	a.restoreOOMGroups(untouched)
 
-	a.deploy(t, "dev")
+	// The manifests of the release must go on working.
+	a.deploy(t, manifests, "dev")
+	awaitStatus(t, func(s status) error { return equal("reserved CPUs", s.ReservedCPUs, reservedCPUs) })
 	a.verify("upgrade from the release")
 	a.rereadStatuses()
 	a.compare("upgrade from the release")
@@ -197,14 +196,14 @@ func importRelease(t *testing.T) {
 }
 
 // deploy installs or upgrades to the image with that tag. Unlike the manual, it needs only one rollout for partitions.
-func (e enforcement) deploy(t *testing.T, tag string) {
+func (e enforcement) deploy(t *testing.T, manifests, tag string) {
 	t.Helper()
 	patch := "cat"
 	if e == partition {
-		patch = "kubectl patch --local -f - --patch-file deploy/partition-patch.yaml -o yaml"
+		patch = "kubectl patch --local -f - --patch-file partition-patch.yaml -o yaml"
 	}
-	onHost(t, `{ sed '/^---/q' deploy/daemonset.yaml; sed '1,/^---/d; s|nri-cpupin:dev|%s|' deploy/daemonset.yaml | %s; } |
-		kubectl apply -f -`, pluginImage(tag), patch)
+	onHost(t, `cd %q
+		{ sed '/^---/q' daemonset.yaml; sed '1,/^---/d; s|nri-cpupin:dev|%s|' daemonset.yaml | %s; } | kubectl apply -f -`, manifests, pluginImage(tag), patch)
 	e.awaitRunning(t)
 }
 
