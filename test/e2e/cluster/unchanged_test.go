@@ -176,9 +176,9 @@ func (a *album) upgradeFromRelease(pinned []pod, untouched picture) {
 	// The manifests of the release must go on working.
 	a.deploy(t, manifests, "dev")
 	awaitStatus(t, func(s status) error { return equal("reserved CPUs", s.ReservedCPUs, reservedCPUs) })
-	a.verify("upgrade from the release")
 	a.rereadStatuses()
 	a.compare("upgrade from the release")
+	a.verify("upgrade from the release")
 }
 
 // importRelease gives the node the image nri-cpupin:released, which run.sh builds.
