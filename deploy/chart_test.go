@@ -29,6 +29,7 @@ func TestChartEqualsManifest(t *testing.T) {
 func TestChartPartitionsEqualPatch(t *testing.T) {
 	want := manifest(t)
 	maps.Copy(want, partitionPatch(t))
+	want[container+".args.2"] = "--host-root=/host" // the patch must suit a manifest without that mount too
 	compare(t, render(t, "partitions: true"), want)
 }
 

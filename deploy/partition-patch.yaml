@@ -5,12 +5,11 @@ spec:
     spec:
       containers:
         - name: nri-cpupin
-          # A patch replaces the whole list, so this repeats the DaemonSet's own flags.
+          # A patch replaces the whole list, so this repeats --listen. The environment stands in for --host-root.
           # The command that turns partitions off removes the second one.
           args:
             - --listen=[$(HOST_IP)]:9842
             - --enforcement=auto
-            - --host-root=/host
           securityContext:
             capabilities:
               # The kernel asks for it to make a partition whose parent is not one.

@@ -56,6 +56,10 @@ type Node struct {
 
 // Run makes every check.
 func Run(ctx context.Context, n Node) Result {
+	// Beside the running plugin, as under kubectl exec, its flags count unless we have our own.
+	if n.Kubelet == (kubelet.Paths{HostRoot: n.Running.KubeletPaths.HostRoot}) {
+		n.Kubelet = n.Running.KubeletPaths
+	}
 	settings := kubelet.Parse((&kubelet.Finder{Paths: n.Kubelet}).Read())
 	cfg, configuration := n.configuration()
 	findings := slices.Concat(n.runtime(ctx), []Finding{
@@ -133,6 +137,8 @@ func (n *Node) kubeletPolicy(s kubelet.Settings) Finding {
 		return Finding{"kubelet", Warn, strings.ReplaceAll(s.Problem.Error(), "\n", "; "), "mend that, or " + kubelet.HowToPoint}
 	case s.Files == 0:
 		return Finding{"kubelet", Warn, kubelet.ErrNotFound.Error(), kubelet.HowToPoint}
+	case n.Running.Live && n.Running.KubeletPaths.HostRoot != "" && !n.Running.KubeletSettingsValid:
+		return Finding{"kubelet", Warn, "the running plugin has a problem with the kubelet's settings", "nri-cpupin status says which"}
 	case err != nil:
 		return Finding{"kubelet", Warn, "its pods are not in " + s.Dir + ", so no orphaned cgroup is removed", kubelet.HowToPoint}
 	case s.Launch == "":
@@ -146,6 +152,9 @@ func (n *Node) reservation(cfg config.Config, s kubelet.Settings) Finding {
 	var kubepods string
 	if found := n.Tree.FindKubepods(); len(found) == 1 {
 		kubepods = found[0]
+	}
+	if s.Replaced(cfg.ReservedCPUs, n.Tree, kubepods, online) {
+		s = kubelet.Settings{Files: 1, ReservedCPUs: cfg.ReservedCPUs, IgnoresAllocatable: true} // as the kernel bears out
 	}
 	if err := s.Check(n.Tree, kubepods, online); err != nil {
 		return Finding{"reserved", Warn, err.Error(), kubelet.Remedy(err)}

@@ -12,8 +12,8 @@ import (
 
 // rival is the evidence of that.
 type rival struct {
-	container   string // NAMESPACE/POD/NAME; empty if there is no rival
-	sandbox, id string
+	first      string            // NAMESPACE/POD/NAME; empty if there is no rival
+	containers map[string]string // the sandbox of each that it has given a cpuset, by ID
 }
 
 // NoteCPUSet records that something else has given a running container a cpuset. That may have been
@@ -30,37 +30,31 @@ func (e *Engine) noteRival(pod *node.Pod, c *node.Container) {
 	if e.inputs.Kubelet.StaticIn != "" || e.inputs.Resetting || pod.RuntimeSetsCPUs {
 		return
 	}
-	known := e.rival.container != ""
-	e.rival = rival{pod.Namespace + "/" + pod.Name + "/" + c.Name, pod.ID, c.ID}
-	if !known {
+	if e.rival.first == "" {
+		e.rival = rival{pod.Namespace + "/" + pod.Name + "/" + c.Name, map[string]string{}}
 		e.applySettings()
 	}
+	e.rival.containers[c.ID] = pod.ID
 }
 
 // watchForRival looks at a container that is being created.
 func (e *Engine) watchForRival(pod *node.Pod, c *node.Container) {
+	for id, sandboxID := range e.rival.containers {
+		if sb := e.record.live[sandboxID]; sb == nil || sb.Container(id) == nil || sb.Container(id).Phase == node.Stopped {
+			delete(e.rival.containers, id)
+		}
+	}
 	switch {
 	case pod.Cgroup == "" || pod.RuntimeSetsCPUs:
 	case !c.Spec.CPUs.IsZero():
 		e.noteRival(pod, c)
-	case e.rival.container == "":
-	case !e.inputs.Kubelet.RunsNone() || !e.rivalsContainerLives():
+	case e.rival.first == "":
+	case !e.inputs.Kubelet.RunsNone() || len(e.rival.containers) == 0:
 		// The static policy gives every container a cpuset. Another plugin may pick only some.
 		e.rival = rival{}
 		e.applySettings()
 	}
 }
 
-func (e *Engine) rivalsContainerLives() bool {
-	sb := e.record.live[e.rival.sandbox]
-	if sb == nil {
-		return false
-	}
-	c := sb.Container(e.rival.id)
-	return c != nil && c.Phase != node.Stopped
-}
-
 // clearsRival reports whether a change of the kubelet's settings outdates the evidence.
-func clearsRival(before, after kubelet.Settings) bool {
-	return after.RunsNone() && (!before.RunsNone() || before.Launch != after.Launch)
-}
+func clearsRival(before, after kubelet.Settings) bool { return after.RunsNone() && !before.RunsNone() }

@@ -39,7 +39,7 @@ func (e *Engine) applySettings() {
 
 // resolveSettings works out what the inputs mean on the machine, and logs what has changed.
 func (e *Engine) resolveSettings() {
-	e.inputs.ArrivedWithCPUs = e.rival.container
+	e.inputs.ArrivedWithCPUs = e.rival.first
 	old, s := e.settings, settings.Resolve(e.inputs, e.machine.topology, e.machine.usable)
 	e.settings = s
 	reserved := s.Options.Reserved

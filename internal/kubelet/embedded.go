@@ -51,21 +51,44 @@ func (f *Finder) k3s(p *process) commandLine {
 	own := p.args[1:]
 	// It hides its arguments, which may hold a token. Its systemd unit has them.
 	if unit := serviceName.FindString(p.cgroup); unit != "" && len(own) <= 1 {
-		text, _ := f.onHost("/etc/systemd/system/" + unit).read() // without one it has no arguments
-		own = words(text[max(strings.LastIndex(text, "ExecStart="), 0):])
+		own = f.execStart(unit)
 	}
 	file := f.onHost(cmp.Or(flagValue(own, "config", "c"), "/etc/rancher/k3s/config.yaml"))
 	settings, err := k3sSettings(file)
 	dataDir := cmp.Or(flagValue(own, "data-dir", "d"), strings.Join(settings["data-dir"], ""), "/var/lib/rancher/k3s")
 
 	line := commandLine{from: "the kubelet-arg values of k3s", problem: err}
-	if dropIns := filepath.Join(dataDir, "agent/etc/kubelet.conf.d"); f.onHost(dropIns).exists() || f.seesOnlyMounts() {
-		line.args = []string{"--config-dir=" + dropIns}
-	}
 	for _, arg := range append(settings["kubelet-arg"], flagValues(own, "kubelet-arg")...) {
 		line.args = append(line.args, "--"+strings.TrimLeft(arg, "-"))
 	}
+	// Where it has this directory, it copies there what config-dir names.
+	dropIns := filepath.Join(dataDir, "agent/etc/kubelet.conf.d")
+	if f.onHost(dropIns).exists() || f.seesOnlyMounts() {
+		line.args = append(line.args, "--config-dir="+dropIns)
+	}
 	return line
+}
+
+// execStart returns the words of a unit's last ExecStart, and of what follows it in that file.
+func (f *Finder) execStart(unit string) (all []string) {
+	var files []place
+	for _, dir := range []string{"/usr/lib/systemd/system", "/usr/local/lib/systemd/system", "/etc/systemd/system"} {
+		files = append(files, f.onHost(dir).join(unit))
+	}
+	overrides := f.onHost("/etc/systemd/system/" + unit + ".d")
+	entries, _ := os.ReadDir(overrides.resolved()) // most units have none
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == ".conf" {
+			files = append(files, overrides.join(entry.Name()))
+		}
+	}
+	for _, file := range files {
+		text, _ := file.read() // it is in only one of the directories
+		if i := strings.LastIndex(text, "\nExecStart="); i >= 0 {
+			all = words(text[i:])
+		}
+	}
+	return all
 }
 
 // k3sSettings merges the file and those in the directory beside it. A key that ends in + adds to the earlier values.

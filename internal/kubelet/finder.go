@@ -23,7 +23,12 @@ const (
 
 // Paths is what the operator has said of where things are. Dir, Config and DropIns
 // may be empty. If they are not, they are used as they stand, and win over what is found.
-type Paths struct{ HostRoot, Dir, Config, DropIns string }
+type Paths struct {
+	HostRoot string `json:"hostRoot"`
+	Dir      string `json:"dir,omitempty"`
+	Config   string `json:"config,omitempty"`
+	DropIns  string `json:"configDir,omitempty"`
+}
 
 // Kind is the part that a File plays.
 type Kind int
@@ -50,7 +55,9 @@ type Reading struct {
 	Launch string
 	Dir    string // the kubelet's root directory, as this process can open it
 	// DirOnHost is Dir as the kubelet names it.
-	DirOnHost    string
+	DirOnHost string
+	// DirStandsIn is set if the kubelet names another directory, which is not in sight. This may be a mount of it, or a stale one.
+	DirStandsIn  bool
 	Files        []File
 	OtherPlugins []string // processes that look like NRI plugins
 }
@@ -93,6 +100,7 @@ func (f *Finder) Read() Reading {
 		r.Launch = fmt.Sprint(f.kubelet.pid, f.kubelet.args)
 	}
 	r.Files = slices.Concat(f.configFile(dir), f.dropIns(dir), f.flags(dir), optional(State, dir.join(stateFile)))
+	r.DirStandsIn = f.Dir == "" && dir != f.onHost(cmp.Or(flagValue(f.line.args, "root-dir"), DefaultDir))
 	return r
 }
 

@@ -89,6 +89,9 @@ func Parse(r Reading) Settings {
 			s.Problem = errors.Join(s.Problem, fmt.Errorf("%s: %w", file.Path, err))
 		}
 	}
+	if r.DirStandsIn && !s.RunsStatic() {
+		s.Running = ""
+	}
 	s.ReservedIn = listIn
 	if s.ReservedCPUs.IsZero() {
 		s.ReservedMilliCPU, s.ReservedIn = int(milliCPU[0]+milliCPU[1]), countIn

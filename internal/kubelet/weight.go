@@ -3,6 +3,7 @@ package kubelet
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
@@ -51,6 +52,16 @@ func (s Settings) Check(tree *cgroups.Tree, kubepods string, online cpuset.Set, 
 		read = fmt.Sprintf("%dm (in %s)", s.reservedMilliCPU(), s.ReservedIn)
 	}
 	return fmt.Errorf("the kubelet's settings and the kernel disagree: as read they reserve %s, but the weight of %s shows %s", read, kubepods, kernel)
+}
+
+// Replaced reports whether configured CPUs do for the kubelet's settings: it is known not
+// to run the static policy, and the kernel shows that it reserves just so many.
+func (s Settings) Replaced(configured cpuset.Set, tree *cgroups.Tree, kubepods string, online cpuset.Set) bool {
+	allocatable, _ := tree.Requests(kubepods) // if it does not tell, nothing bears them out
+	return !configured.IsZero() && s.Running != "" && slices.ContainsFunc(allocatable, func(r cgroups.MilliCPURange) bool {
+		left := online.Minus(configured).Len() * 1000
+		return r.Most >= left && r.Least < left+1000
+	})
 }
 
 func (s Settings) reservedMilliCPU() int { return s.ReservedCPUs.Len()*1000 + s.ReservedMilliCPU }

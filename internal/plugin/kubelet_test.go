@@ -52,6 +52,19 @@ func TestKubeletsSettingsAreHeldAgainstTheKernel(t *testing.T) {
 	}
 }
 
+func TestConfiguredReservationDoesForUnreadableSettings(t *testing.T) {
+	n := serving(t, withV2, withKubelet, func(n *rig) { n.restartKubelet(1, "--config=/not/mounted") })
+	n.SetCgroup("/kubepods.slice", "cpu.weight", "235")
+	n.App("web", 500)
+	for reserved, valid := range map[string]bool{"0": false, "0,4": true} {
+		n.Put("config.yaml", "reservedCPUs: "+reserved)
+		n.pass(time.Second)
+		if r := n.report(); r.KubeletSettingsValid != valid {
+			t.Errorf("with CPUs %s the problems are %q", reserved, r.Problems)
+		}
+	}
+}
+
 func TestKubeletMovesToAnotherRootDir(t *testing.T) {
 	n := serving(t, findsKubelet, func(n *rig) {
 		n.Put("host/var/lib/kubelet/cpu_manager_state", `{"policyName":"none"}`)
@@ -100,6 +113,9 @@ func TestAnotherPluginSetsCPUSets(t *testing.T) {
 	n.wantMode(node.Enforce)
 
 	theirs := n.Run(n.Pod("db", "", 2000), "app", 2000, withCPUs("3,7"))
+	n.DeletePod(n.Run(n.Pod("job", "", 1000), "app", 1000, withCPUs("2")).Pod)
+	n.restartKubelet(9)
+	n.pass(time.Second)
 	n.App("passed-over", 500)
 	n.wantMode(node.Standby)
 	if why := n.report().ModeReason; !strings.Contains(why, "default/db/app") || !strings.Contains(why, "so another NRI plugin (running here: nri-balloons)") {

@@ -151,7 +151,7 @@ func (p *Plugin) Health() error {
 func (p *Plugin) Report() status.Report {
 	r := status.FromView(p.engine.View())
 	r.Problems, r.ConfigValid = p.problems.Messages(), !p.problems.Has(settings.ConfigTopic)
-	r.KubeletSettingsValid = !p.problems.Has(settings.KubeletTopic)
+	r.KubeletPaths, r.KubeletSettingsValid = p.Kubelet, !p.problems.Has(settings.KubeletTopic)
 	if err := p.Health(); err != nil {
 		r.Problems = append(r.Problems, err.Error())
 	}

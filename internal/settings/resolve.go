@@ -53,7 +53,7 @@ func mode(in Inputs) (mode node.Mode, why string) {
 		return node.Standby, fmt.Sprintf("the kubelet's CPU manager policy is static (%s), so the plugin changes nothing; it takes over once that policy is none", in.Kubelet.StaticIn)
 	case in.ArrivedWithCPUs != "" && in.Kubelet.RunsNone():
 		return node.Standby, fmt.Sprintf("container %s arrived with a cpuset and the kubelet's CPU manager policy is none, so another NRI plugin%s sets cpusets; "+
-			"this one changes nothing until you remove that and restart this", in.ArrivedWithCPUs, suspects(in.Kubelet.OtherPlugins))
+			"this one changes nothing while such a container runs; remove that plugin, and restart this one", in.ArrivedWithCPUs, suspects(in.Kubelet.OtherPlugins))
 	case in.ArrivedWithCPUs != "":
 		return node.Standby, fmt.Sprintf("container %s arrived with a cpuset, so the kubelet's CPU manager policy is static or another NRI plugin%s sets cpusets; "+
 			"this one changes nothing until a container arrives without", in.ArrivedWithCPUs, suspects(in.Kubelet.OtherPlugins))

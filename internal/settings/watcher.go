@@ -89,6 +89,10 @@ func (w *Watcher) pollKubelet(kubepods string, online cpuset.Set) (changed bool)
 	if found.Problem == nil && !found.PolicyHidden || !found.ReservedCPUs.IsZero() || found.ReservedMilliCPU > 0 {
 		w.inputs.FormerlyReserved = cpuset.Set{}
 	}
+	if w.kubelet.doubt == nil && found.Replaced(w.config.good.ReservedCPUs, w.Tree, kubepods, online) {
+		w.Problems.Clear(KubeletTopic)
+		return changed
+	}
 	if err := errors.Join(w.kubelet.doubt, found.Problem); err != nil {
 		w.Problems.Set(KubeletTopic, fmt.Sprintf("some of the kubelet's settings cannot be read, so the last good ones stay: %v; mend that, or %s", err, kubelet.HowToPoint))
 		return changed

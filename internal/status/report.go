@@ -2,6 +2,7 @@
 package status
 
 import (
+	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/reaper"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
@@ -35,6 +36,8 @@ type Report struct {
 	HookedGPUs    []string       `json:"hookedGPUs,omitempty"` // containers whose GPU an update would take away
 	Problems      []string       `json:"problems"`
 	ConfigValid   bool           `json:"configValid"`
+	// KubeletPaths is where the plugin was told to look for the kubelet's settings.
+	KubeletPaths kubelet.Paths `json:"kubeletPaths,omitzero"`
 	// KubeletSettingsValid is set if they were found and read, and the kernel agrees with them.
 	KubeletSettingsValid bool          `json:"kubeletSettingsValid"`
 	Counters             node.Counters `json:"counters,omitzero"`
