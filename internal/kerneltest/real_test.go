@@ -3,8 +3,10 @@ package kerneltest
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"os/exec"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 
@@ -139,7 +141,11 @@ func (m *realMachine) SetUnit(group, cpus string, quota int64) {
 	m.systemctl(args...)
 }
 
+// Reload also brings about what systemd 257 puts off until it next touches a unit or its sibling.
 func (m *realMachine) Reload() {
 	m.t.Helper()
 	m.systemctl("daemon-reload")
+	for _, unit := range slices.Concat(slices.Sorted(maps.Keys(m.slices)), slices.Sorted(maps.Keys(m.scopes))) {
+		m.systemctl("set-property", "--runtime", path.Base(unit), "CPUWeight=100")
+	}
 }

@@ -50,7 +50,7 @@ func (k *Kernel) SetUnit(group, cpus string, quota int64) {
 	k.apply(g)
 }
 
-// Reload is systemctl daemon-reload: every slice and scope gets what systemd remembers.
+// Reload is the worst that systemctl daemon-reload does, at once or later: every slice and scope gets what systemd remembers.
 // Without a remembered value that is no quota, and an empty cpuset where the kernel allows one.
 func (k *Kernel) Reload() {
 	k.mu.Lock()
