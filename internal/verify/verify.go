@@ -101,7 +101,7 @@ func (v *verifier) check(c status.Container, pod cgroups.Pod) Finding {
 
 	own, held := []string{c.Cgroup}, c.CPUs.Union(c.Idle)
 	for _, sibling := range v.report.Containers {
-		if c.State == policy.PodShared && sibling.State == policy.PodShared && path.Dir(sibling.Cgroup) == pod.Group {
+		if c.Inherits && sibling.Inherits && path.Dir(sibling.Cgroup) == pod.Group {
 			own = append(own, sibling.Cgroup)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 // Advance lets time pass: pods settle, and containers that lack CPUs get them if they can.
 func (s *State) Advance(now time.Time) []Decision {
+	s.expireFormer(now)
 	if len(s.attention) == 0 {
 		return nil
 	}
@@ -45,7 +46,7 @@ func (s *State) refitAll() {
 }
 
 func (s *State) settle(p *Pod) {
-	p.earmarked = cpuset.Set{}
+	p.earmarked, p.TasksSeen = cpuset.Set{}, true // no Stop is this late
 	for _, c := range p.Containers {
 		if c.Displaced && c.Stopped {
 			s.release(p, c, c.held(), "its pod has settled, and no successor took these")
@@ -71,19 +72,21 @@ func (s *State) refit(p *Pod, id string, elseWait bool) bool {
 	c := p.instance(id)
 	overlap := func() int { return c.held().Intersect(p.beside(c)).Len() }
 	short, had, overlapped, mark := c.short(), c.held(), overlap(), len(s.decisions)
-	n, _ := s.opts.needsOf(&p.Sandbox, &c.Request)
+	n, _ := s.needsOf(p, c)
 	if n.count == 0 {
-		if short {
+		yields := short || c.Inherits
+		if yields {
 			s.share(p, c, n.why)
 			s.commit(p)
 		}
-		return short
+		return yields
 	}
-	refusal := s.assign(p, c, n, repair)
+	refusal := s.reassign(p, c, n)
 	switch {
 	case short && refusal != nil && elseWait:
 		c.drop(had)
-		if c.Reason = refusal.Detail; !c.announced {
+		c.Reason = refusal.Detail
+		if !c.announced {
 			s.decide(p, c, Waiting, had, c.Reason)
 		}
 	case refusal != nil || !short && overlap() >= overlapped:
@@ -92,7 +95,7 @@ func (s *State) refit(p *Pod, id string, elseWait bool) bool {
 	case had.IsZero():
 		c.Late = c.started
 		s.decide(p, c, PinnedLate, c.CPUs, c.Reason)
-	default:
+	case !c.held().Equal(had):
 		s.decide(p, c, Moved, c.CPUs, c.Reason)
 	}
 	c.announced = refusal != nil

@@ -57,7 +57,7 @@ func (s *State) SetOptions(opts Options) []Decision {
 	for _, p := range inOrder(s.pods) {
 		p = p.clone()
 		for _, c := range p.Containers {
-			switch n, _ := s.opts.needsOf(&p.Sandbox, &c.Request); {
+			switch n, _ := s.needsOf(p, c); {
 			case c.Stopped:
 			case !c.CPUs.IsZero():
 				s.reportOutOfLine(p, c)
@@ -80,7 +80,7 @@ func (s *State) reportOutOfLine(p *Pod, c *Container) {
 
 // outOfLine says how a pinned container differs from what today's settings would give it.
 func (s *State) outOfLine(p *Pod, c *Container) string {
-	n, _ := s.opts.needsOf(&p.Sandbox, &c.Request)
+	n, _ := s.needsOf(p, c)
 	if n.count == 0 {
 		return n.why
 	}

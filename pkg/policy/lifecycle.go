@@ -15,8 +15,8 @@ func (s *State) Create(now time.Time, sandbox Sandbox, r Request) ([]Decision, e
 	}
 	draining := s.draining
 	c := s.admit(now, p, r)
-	p.raiseBudget(sandbox.SeenMilliCPU)
-	n, err := s.opts.needsOf(&p.Sandbox, &c.Request)
+	s.setBudget(p, sandbox.SeenMilliCPU)
+	n, err := s.needsOf(p, c)
 	var refusal *Refusal
 	switch {
 	case err != nil:
@@ -24,7 +24,8 @@ func (s *State) Create(now time.Time, sandbox Sandbox, r Request) ([]Decision, e
 	case n.count == 0:
 		s.share(p, c, n.why)
 	default:
-		if refusal = s.pinInstance(p, c, n); refusal == nil {
+		refusal = s.pinInstance(p, c, n)
+		if refusal == nil {
 			s.decide(p, c, Pinned, c.CPUs, c.Reason)
 		}
 	}
@@ -66,7 +67,7 @@ func (s *State) pinInstance(p *Pod, c *Container, n needs) *Refusal {
 		return nil
 	}
 	c.Displaced, c.Want, c.Grown = false, n.count, nil
-	return s.assign(p, c, n, afresh)
+	return s.assign(p, c, n, cpuset.Set{})
 }
 
 // share puts c in the shared pool for good.
@@ -104,6 +105,9 @@ func (s *State) Stop(now time.Time, sandbox, id string, failed bool) []Decision 
 		}
 		s.end(p, c)
 		c.Displaced = c.Displaced || !failed && p.succeeded(c, now)
+		if c.Displaced {
+			s.trimToBudget(p, []*Container{c})
+		}
 		if held := c.held(); !held.IsZero() {
 			s.decide(p, c, Held, held, "it stopped; its pod keeps the CPUs for a restart or a successor")
 		}
@@ -153,6 +157,7 @@ func (s *State) endPod(sandbox, why string) {
 		return
 	}
 	p = p.clone()
+	s.former = slices.Concat(s.former, formerOf(p))
 	for _, c := range p.Containers {
 		if !c.Stopped {
 			s.end(p, c)
@@ -183,7 +188,8 @@ func (s *State) Resize(sandbox, id string, size Size) ([]Decision, error) {
 	c := p.instance(id)
 	if n := s.resize(p, c, size); n.count > 0 && c.short() {
 		had := c.CPUs
-		if refusal := s.assign(p, c, n, grow); refusal != nil {
+		keep, n := p.kept(c, n)
+		if refusal := s.assign(p, c, n, keep); refusal != nil {
 			s.decisions = nil
 			return nil, refusal
 		}
@@ -204,7 +210,7 @@ func (s *State) resize(p *Pod, c *Container, size Size) needs {
 	if !c.Mems.IsZero() && size.Memory > old.Memory {
 		c.Mems = c.Mems.Union(s.memoryNodesFor(p, c))
 	}
-	n, _ := s.opts.needsOf(&p.Sandbox, &c.Request)
+	n, _ := s.needsOf(p, c)
 	if old.MilliCPU == size.MilliCPU && (c.Want > 0 || n.count == 0) {
 		return needs{}
 	}
@@ -212,7 +218,8 @@ func (s *State) resize(p *Pod, c *Container, size Size) needs {
 		s.share(p, c, n.why)
 		return n
 	}
-	if c.Want = n.count; c.counted().Len() > n.count {
+	c.Want = n.count
+	if c.counted().Len() > n.count {
 		if s.shrink(c, n) {
 			s.decide(p, c, Moved, c.CPUs, "resized: "+c.Reason)
 		}

@@ -144,3 +144,16 @@ func fewestFor(domains []domain, pool cpuset.Set, n int) int {
 	sortByRoom(groups)
 	return fewest(groups, n)
 }
+
+// roomiest returns the part of pool in the fewest domains that hold n CPUs, with those of keep among them.
+func roomiest(domains []domain, pool, keep cpuset.Set, n int) cpuset.Set {
+	_, chosen := touched(domains, keep)
+	byRoom := slices.Clone(domains)
+	slices.SortStableFunc(byRoom, func(a, b domain) int { return b.cpus.Intersect(pool).Len() - a.cpus.Intersect(pool).Len() })
+	for _, d := range byRoom {
+		if chosen.Intersect(pool.Union(keep)).Len() < n {
+			chosen = chosen.Union(d.cpus)
+		}
+	}
+	return chosen.Intersect(pool)
+}

@@ -10,10 +10,13 @@ import (
 type picker struct {
 	*State
 	needs
-	home    cpuset.Set   // NUMA nodes to follow
-	allowed cpuset.Set   // what it could have on an empty node
-	pool    cpuset.Set   // what it can have now
-	prefer  []cpuset.Set // each is followed if that costs no alignment
+	home      cpuset.Set   // NUMA nodes to follow
+	allowed   cpuset.Set   // what it could have on an empty node
+	pool      cpuset.Set   // what it can have now
+	inherited cpuset.Set   // what it takes before free CPUs
+	plan      cpuset.Set   // room for its whole pod, which is starting
+	prefer    []cpuset.Set // each is followed if that costs no alignment
+	packs     bool         // the options that distribute CPUs are set aside
 	// misaligned is set once some answer failed on the promise alone.
 	misaligned bool
 }
@@ -40,46 +43,6 @@ func (s *State) allowed(n needs) cpuset.Set {
 	return cpus
 }
 
-// planPod finds room for all size CPUs of the pod, and steers this container
-// into it. It returns false if the pod's alignment is promised and cannot be had.
-func (k *picker) planPod(p *Pod, c *Container, size int) (cpuset.Set, bool) {
-	var taken cpuset.Set
-	for _, other := range k.attention {
-		if other.ID != p.ID {
-			taken = taken.Union(other.earmarked)
-		}
-	}
-	k.prefer = []cpuset.Set{k.pool.Minus(taken), k.pool.Minus(k.machine.Isolated)}
-	if _, nodes := touched(k.domains(), p.beside(c)); k.extra && k.alignPod && k.promised() && !nodes.IsZero() {
-		k.pool = k.pool.Intersect(nodes) // its size in CPUs is not known beforehand
-	}
-	if size <= k.count || k.extra {
-		return cpuset.Set{}, true
-	}
-	whole := *k
-	whole.wholeCores, whole.idleSiblings = false, false
-	if !k.alignPod {
-		whole.alignment = BestEffort
-	}
-	inUse := p.beside(c)
-	if !c.short() || c.started {
-		inUse = inUse.Union(c.held())
-	}
-	plan, ok := whole.best(max(size, inUse.Len()), k.pool.Union(p.held()), inUse)
-	if ok {
-		k.prefer = append([]cpuset.Set{plan}, k.prefer...)
-	}
-	if k.alignPod && k.promised() {
-		_, nodes := touched(k.domains(), plan)
-		k.misaligned, k.alignment = whole.misaligned && !ok, BestEffort
-		if ok {
-			k.pool = k.pool.Intersect(nodes)
-		}
-		return plan, ok
-	}
-	return plan, true
-}
-
 // inheriting takes inherited CPUs before free ones. If the rest can be given
 // back, a better aligned place without them wins.
 func (k *picker) inheriting(keep, inherited cpuset.Set, canGiveBack bool) (cpuset.Set, bool) {
@@ -101,8 +64,10 @@ func (k *picker) inheriting(keep, inherited cpuset.Set, canGiveBack bool) (cpuse
 }
 
 func (k *picker) mixed(cpus cpuset.Set) bool {
-	return cpus.Overlaps(k.machine.Efficiency) && !cpus.Within(k.machine.Efficiency)
+	return straddles(cpus, k.machine.Efficiency) || straddles(cpus, k.machine.Isolated)
 }
+
+func straddles(cpus, kind cpuset.Set) bool { return cpus.Overlaps(kind) && !cpus.Within(kind) }
 
 // best tries one kind of core before both, and leaves the shared pool a CPU.
 func (k *picker) best(count int, pool, keep cpuset.Set) (cpuset.Set, bool) {
@@ -115,9 +80,9 @@ func (k *picker) best(count int, pool, keep cpuset.Set) (cpuset.Set, bool) {
 		if !keep.Within(kind) {
 			continue
 		}
-		cpus, ok := k.preferred(count, pool.Intersect(kind), keep)
+		cpus, ok := k.unmixed(count, pool.Intersect(kind), keep)
 		if ok && shared.Within(cpus) {
-			cpus, ok = k.preferred(count, pool.Intersect(kind).Minus(cpuset.New(shared.First())), keep)
+			cpus, ok = k.unmixed(count, pool.Intersect(kind).Minus(cpuset.New(shared.First())), keep)
 		}
 		if ok {
 			return cpus, true
@@ -126,29 +91,36 @@ func (k *picker) best(count int, pool, keep cpuset.Set) (cpuset.Set, bool) {
 	return cpuset.Set{}, false
 }
 
+// unmixed takes isolated and ordinary CPUs together only if neither kind has room: the kernel balances threads over just one.
+func (k *picker) unmixed(count int, pool, keep cpuset.Set) (cpuset.Set, bool) {
+	isolated := k.machine.Isolated
+	cpus, ok := k.preferred(count, pool, keep)
+	if !ok || !straddles(cpus, isolated) {
+		return cpus, ok
+	}
+	ordinary, ordinaryFits := k.preferred(count, pool.Minus(isolated), keep)
+	apart, apartFits := k.preferred(count, pool.Intersect(isolated), keep)
+	ordinaryFits, apartFits = ordinaryFits && !keep.Overlaps(isolated), apartFits && keep.Within(isolated)
+	switch {
+	case ordinaryFits && (!apartFits || k.machine.noWorse(k.query(), ordinary, apart, byBrokenCores)):
+		return ordinary, true
+	case apartFits:
+		return apart, true
+	}
+	return cpus, true
+}
+
 func (k *picker) preferred(count int, pool, keep cpuset.Set) (cpuset.Set, bool) {
-	var cpus cpuset.Set
-	ok := false
-	if home := k.machine.cpusOfNodes(k.home); !home.IsZero() {
-		if cpus, ok = k.place(count, pool.Intersect(home), keep); ok && k.aligned(cpus) {
-			pool = pool.Intersect(home)
-		} else {
-			ok = false
-		}
-	}
-	if !ok {
-		if cpus, ok = k.place(count, pool, keep); !ok {
-			return cpus, false
-		}
-	}
-	if !k.aligned(cpus) {
-		k.misaligned = true
+	cpus, from, ok := k.atHome(count, pool, keep)
+	if ok {
+		pool = from
+	} else if cpus, ok = k.placeAligned(count, pool, keep); !ok {
 		return cpus, false
 	}
 	for _, wish := range k.prefer {
 		if !cpus.Minus(keep).Within(wish) {
 			other, ok := k.place(count, pool.Intersect(wish), keep)
-			if !ok || !k.machine.noWorse(k.query(), other, cpus, byBrokenCores) {
+			if !ok || !k.aligned(other) || !k.machine.noWorse(k.query(), other, cpus, byBrokenCores) {
 				continue
 			}
 			cpus = other
@@ -158,8 +130,29 @@ func (k *picker) preferred(count int, pool, keep cpuset.Set) (cpuset.Set, bool) 
 	return cpus, true
 }
 
+// placeAligned keeps the promise, at the cost of any option that is only a preference.
+func (k *picker) placeAligned(count int, pool, keep cpuset.Set) (cpuset.Set, bool) {
+	cpus, ok := k.place(count, pool, keep)
+	if !ok || k.aligned(cpus) {
+		return cpus, ok
+	}
+	packing := *k
+	packing.packs = true
+	for _, from := range []cpuset.Set{pool, roomiest(k.domains(), pool, keep, cpus.Len())} {
+		if cpus, ok = packing.place(count, from, keep); ok && k.aligned(cpus) {
+			return cpus, true
+		}
+	}
+	k.misaligned = true
+	return cpus, false
+}
+
 func (k *picker) query() query {
-	return query{near: k.home, onlyWhole: k.wholeCores && !k.extra, promised: k.promised(), Ranking: k.opts.Ranking}
+	q := query{near: k.home, onlyWhole: k.wholeCores && !k.extra, promised: k.promised(), Ranking: k.opts.Ranking}
+	if k.packs {
+		q.AcrossNUMA, q.AcrossCores = false, false
+	}
+	return q
 }
 
 func (k *picker) place(count int, pool, keep cpuset.Set) (cpuset.Set, bool) {

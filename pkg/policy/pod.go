@@ -35,7 +35,7 @@ type Container struct {
 	Extra bool `json:"extra,omitempty"`
 	// IsolatedPartition is set if it asked for CPUs without load balancing.
 	IsolatedPartition bool `json:"isolatedPartition,omitempty"`
-	// Resized is set once it has changed its pod's budget.
+	// Resized is set once its name has had another size.
 	Resized bool `json:"resized,omitempty"`
 	// CreatedMilliCPU is the request that this instance began with, if it was resized.
 	CreatedMilliCPU int    `json:"createdMilliCPU,omitempty"`
@@ -151,24 +151,12 @@ func (p *Pod) succeeded(c *Container, now time.Time) bool {
 	return milliCPU > p.MilliCPU
 }
 
-// resize records a new size. Runtimes never refresh the budget, so it follows.
+// resize records a new size.
 func (p *Pod) resize(c *Container, size Size) {
 	if c.MilliCPU != size.MilliCPU && p.Guaranteed {
-		c.Resized, c.CreatedMilliCPU = true, cmp.Or(c.CreatedMilliCPU, c.MilliCPU)
-		if p.MilliCPU > 0 {
-			p.MilliCPU = max(p.MilliCPU+size.MilliCPU-c.MilliCPU, size.MilliCPU)
-		}
-		if c.MilliCPU == UnknownCPU || size.MilliCPU == UnknownCPU {
-			p.MilliCPU = 0
-		}
+		c.Resized, c.CreatedMilliCPU, c.Inherits = true, cmp.Or(c.CreatedMilliCPU, c.MilliCPU), false
 	}
 	c.Size = size
-}
-
-func (p *Pod) raiseBudget(milliCPU int) {
-	if p.MilliCPU > 0 {
-		p.MilliCPU = max(p.MilliCPU, milliCPU)
-	}
 }
 
 // needsAttention reports whether Advance may have work to do for p.
@@ -178,5 +166,7 @@ func (p *Pod) needsAttention() bool {
 
 // unsettled reports whether p keeps CPUs for containers that may be yet to come.
 func (p *Pod) unsettled() bool {
-	return !p.earmarked.IsZero() || p.find(func(c *Container) bool { return c.Displaced && !c.held().IsZero() }) != nil
+	return !p.earmarked.IsZero() || nil != p.find(func(c *Container) bool {
+		return c.Displaced && !c.held().IsZero() || !p.TasksSeen && p.overlapped(c)
+	})
 }

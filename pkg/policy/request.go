@@ -20,9 +20,14 @@ type Sandbox struct {
 	Guaranteed bool   `json:"guaranteed"`
 	// MilliCPU is the budget: what the scheduler counted. 0 means unknown.
 	MilliCPU int `json:"milliCPU,omitempty"`
-	// SeenMilliCPU is what the pod's cgroup shows now, if known. It raises a budget
-	// that a resize, seen by nobody, has left too low.
+	// SeenMilliCPU is the request that the pod's cgroup shows now, if known. It replaces MilliCPU, which runtimes never refresh.
 	SeenMilliCPU int `json:"-"`
+	// TasksSeen is set if the caller has just found tasks in each started container that it has not reported as stopped.
+	TasksSeen bool `json:"-"`
+	// AppNames names its app containers and sidecars, if the kubelet has. Init and debug containers are not among them.
+	AppNames []string `json:"-"`
+	// DeviceNodes is the NUMA nodes of all their devices.
+	DeviceNodes cpuset.Set `json:"-"`
 	// Annotations need only hold the keys that start with AnnotationPrefix.
 	Annotations map[string]string `json:"-"`
 }
@@ -46,6 +51,8 @@ type Request struct {
 	HugePages   map[int64]int64 `json:"hugePages,omitempty"`  // bytes by page size
 	DeviceNodes cpuset.Set      `json:"deviceNodes,omitzero"` // NUMA nodes of its devices
 	MemoryNodes cpuset.Set      `json:"memoryNodes,omitzero"` // cpuset.mems, if the kubelet set it
+	// Inherits is set if its CPU and memory are its whole pod's, as they are when it names none under pod-level resources.
+	Inherits bool `json:"inherits,omitempty"`
 }
 
 // home returns the NUMA nodes that the CPUs should follow.

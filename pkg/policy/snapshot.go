@@ -18,11 +18,12 @@ type Snapshot struct {
 	Shared   cpuset.Set `json:"sharedCPUs"`
 	Pods     []*Pod     `json:"pods"`
 	Draining []Drain    `json:"draining,omitempty"`
+	Former   []Former   `json:"former,omitempty"`
 }
 
 // Snapshot returns the pods that hold CPUs or were resized.
 func (s *State) Snapshot() Snapshot {
-	snap := Snapshot{s.machine.Online, s.usable, s.opts.Reserved, s.Shared(), []*Pod{}, s.Draining()}
+	snap := Snapshot{s.machine.Online, s.usable, s.opts.Reserved, s.Shared(), []*Pod{}, s.Draining(), slices.Clone(s.former)}
 	for _, p := range inOrder(s.holders) {
 		snap.Pods = append(snap.Pods, p.deepCopy())
 	}
@@ -31,7 +32,7 @@ func (s *State) Snapshot() Snapshot {
 
 func (p *Pod) deepCopy() *Pod {
 	p = p.clone()
-	p.Annotations = maps.Clone(p.Annotations)
+	p.Annotations, p.AppNames = maps.Clone(p.Annotations), slices.Clone(p.AppNames)
 	for _, c := range p.Containers {
 		c.HugePages, c.Grown = maps.Clone(c.HugePages), slices.Clone(c.Grown)
 	}
@@ -45,7 +46,7 @@ func Restore(t *topology.Topology, usable cpuset.Set, opts Options, snap Snapsho
 		return nil, nil, err
 	}
 	s := New(t, usable, opts)
-	s.draining = slices.Clone(snap.Draining)
+	s.draining, s.former = slices.Clone(snap.Draining), slices.Clone(snap.Former)
 	for _, p := range snap.Pods {
 		p = p.deepCopy()
 		s.arrivals++
@@ -145,6 +146,8 @@ type Assignment struct {
 	Late      bool       `json:"late,omitempty"`
 	Reason    string     `json:"reason,omitempty"`
 	OutOfLine string     `json:"outOfLine,omitempty"`
+	// Inherits is set if it shares its CPUs, and has named no resources of its own.
+	Inherits bool `json:"inherits,omitempty"`
 }
 
 // Assignments describes every container that is live or holds CPUs.
@@ -168,7 +171,7 @@ func assignments(pods []*Pod, draining []Drain, outOfLine func(*Pod, *Container)
 
 func podAssignments(p *Pod, outOfLine func(*Pod, *Container) string) (all []Assignment) {
 	for _, c := range p.Containers {
-		a := Assignment{p.Namespace, p.Name, c.Name, c.ID, c.Cgroup, Exclusive, c.CPUs, c.Idle, c.Mems, c.Late, c.Reason, ""}
+		a := Assignment{p.Namespace, p.Name, c.Name, c.ID, c.Cgroup, Exclusive, c.CPUs, c.Idle, c.Mems, c.Late, c.Reason, "", false}
 		switch {
 		case c.Stopped && c.held().IsZero():
 			continue
@@ -181,7 +184,7 @@ func podAssignments(p *Pod, outOfLine func(*Pod, *Container) string) (all []Assi
 		case c.CPUs.IsZero():
 			a.State = Waits
 		case p.overlapped(c):
-			a.State, a.OutOfLine = PodShared, outOfLine(p, c)
+			a.State, a.OutOfLine, a.Inherits = PodShared, outOfLine(p, c), c.Inherits
 		default:
 			a.OutOfLine = outOfLine(p, c)
 		}

@@ -45,6 +45,10 @@ func (m *machine) evenOut(q query, packed cpuset.Set) cpuset.Set {
 		return packed
 	}
 	q.AcrossNUMA = false
+	if q.BySocket {
+		_, sockets := touched(m.sockets, packed)
+		q.pool = q.pool.Intersect(sockets)
+	}
 	unit := 1
 	if q.onlyWhole {
 		unit = m.threads

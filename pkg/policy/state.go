@@ -20,6 +20,7 @@ type State struct {
 	pods     map[string]*Pod // by sandbox ID; replaced by commit, never edited in place
 	draining []Drain
 	setAside map[string]gain // by container ID
+	former   []Former        // replaced, never written
 	arrivals int
 	revision uint64
 
@@ -173,7 +174,8 @@ func (s *State) PodCPUs(sandbox string) (held cpuset.Set, milliCPU int) {
 func (s *State) edit(sandbox Sandbox) *Pod {
 	if p := s.pods[sandbox.ID]; p != nil {
 		p = p.clone()
-		p.Annotations = sandbox.Annotations // the checkpoint does not keep them
+		// The checkpoint keeps none of these.
+		p.Annotations, p.TasksSeen, p.AppNames, p.DeviceNodes = sandbox.Annotations, sandbox.TasksSeen, sandbox.AppNames, sandbox.DeviceNodes
 		return p
 	}
 	s.arrivals++
@@ -184,8 +186,9 @@ func (s *State) commit(p *Pod) {
 	old := cmp.Or(s.pods[p.ID], &Pod{})
 	s.pods[p.ID], s.changed[p.ID] = p, true
 	s.podsHold = s.podsHold.Minus(old.held()).Union(p.held())
+	s.forgetFormer(p)
 	stored := storedContainers(p)
-	if !reflect.DeepEqual(storedContainers(old), stored) {
+	if !reflect.DeepEqual(storedContainers(old), stored) || len(stored) > 0 && old.MilliCPU != p.MilliCPU {
 		s.revision++
 	}
 	index(s.holders, p, len(stored) > 0)

@@ -37,7 +37,8 @@ func (s *State) Sync(now time.Time, sandboxes []Sandbox, live []Live) []Decision
 	for _, sandbox := range sandboxes {
 		p := s.edit(sandbox)
 		unknown = append(unknown, s.syncKnown(now, p, bySandbox[p.ID])...)
-		p.raiseBudget(sandbox.SeenMilliCPU)
+		p.TasksSeen = true // the runtime lists no container that has exited
+		s.setBudget(p, sandbox.SeenMilliCPU)
 		s.commit(p)
 	}
 	// All adoptions come first, so that nothing is placed where another already runs.
@@ -75,7 +76,8 @@ func (s *State) syncKnown(now time.Time, p *Pod, live []Live) (unknown []Live) {
 			c.started, c.unplaced, unknown = l.Started, true, append(unknown, l)
 			continue
 		}
-		switch c.started = l.Started; {
+		c.started, c.Inherits = l.Started, l.Inherits && c.CreatedMilliCPU == 0
+		switch {
 		case l.MayBeStale && c.CreatedMilliCPU == l.MilliCPU: // the runtime has forgotten its resize
 		case l.MilliCPU != c.MilliCPU && l.MilliCPU == 1000*l.CPUs.Len() && !l.CPUs.Equal(c.CPUs):
 			// It has the CPUs for its new size, so it was the checkpoint that missed the resize.
@@ -140,7 +142,6 @@ func (s *State) adopt(l Live) {
 	if s.opts.PinMemory && c.MemoryNodes.Equal(s.memoryNodesFor(p, &Container{Request: Request{Size: c.Size, HugePages: c.HugePages}, CPUs: c.CPUs})) {
 		c.Mems, c.MemoryNodes = c.MemoryNodes, cpuset.Set{} // set by us, before the checkpoint was lost
 	}
-	p.raiseBudget(1000 * p.countedBy(running)) // it may have been resized, which only a checkpoint would tell
 	c.Reason = "it was running there already: " + s.machine.describe(cpus)
 	s.decide(p, c, Adopted, c.CPUs, c.Reason)
 	s.reportOutOfLine(p, c)
@@ -150,7 +151,7 @@ func (s *State) adopt(l Live) {
 // resume deals with an instance that started unseen and cannot stay where it is.
 func (s *State) resume(p *Pod, c *Container) {
 	c.unplaced = false
-	switch n, _ := s.opts.needsOf(&p.Sandbox, &c.Request); {
+	switch n, _ := s.needsOf(p, c); {
 	case n.count == 0:
 		s.share(p, c, n.why)
 	case !c.CPUs.IsZero() && s.pinInstance(p, c, n) == nil:
