@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/input"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
@@ -15,17 +12,16 @@ import (
 
 const maxReplicas = 1000
 
-// object has the fields of a Pod, a workload or a List that bear on CPUs.
+// object has the fields of a Pod or a workload that bear on CPUs.
 type object struct {
-	Kind     string
-	Items    []object
-	Metadata struct {
-		Name, Namespace string
-		GenerateName    string `yaml:"generateName"`
-		Annotations     map[string]string
-	}
-	Spec struct {
+	Metadata metadata
+	Status   objectStatus
+	Spec     struct {
 		Replicas, Parallelism *int
+		Completions           *int
+		Suspend               bool
+		Ordinals              struct{ Start int }
+		NodeName              string `yaml:"nodeName"`
 		Template              *object
 		JobTemplate           *object         `yaml:"jobTemplate"`
 		RuntimeClass          string          `yaml:"runtimeClassName"`
@@ -58,65 +54,58 @@ func (r *resources) size() (size policy.Size, guaranteed bool, err error) {
 }
 
 func (n *Node) playManifests(text string) error {
-	docs, err := input.Documents([]byte(text))
+	entries, err := readEntries(text)
 	if err != nil {
 		return err
 	}
-	for _, doc := range docs {
-		var o object
-		// Other kinds may use these field names for other things.
-		var head struct{ Kind string }
-		if err = doc.Decode(&head); err == nil && !playable(head.Kind) {
-			n.Say(fmt.Sprintf("line %d: skipped a %s", doc.Line, cmp.Or(head.Kind, "document with no kind")))
-			continue
+	err = planPods(entries)
+	if err != nil {
+		return err
+	}
+	var bound, unbound []*entry
+	var nodes []string
+	for _, e := range entries {
+		note := e.note()
+		if note != "" {
+			n.Say(fmt.Sprintf("line %d: %s", e.line, note))
 		}
-		var mistyped *yaml.TypeError
-		if err = doc.Decode(&o); errors.As(err, &mistyped) {
-			return fmt.Errorf("%s; check the manifest with kubectl apply --dry-run=client", mistyped.Errors[0])
-		} else if err == nil {
-			err = n.playObject(&o)
+		switch {
+		case e.ignored != "":
+		case len(e.pods) > 0 && e.podTemplate().Spec.NodeName != "":
+			bound = append(bound, e)
+			nodes = append(nodes, e.podTemplate().Spec.NodeName)
+		default:
+			unbound = append(unbound, e)
 		}
+	}
+	slices.Sort(nodes)
+	nodes = slices.Compact(nodes)
+	if len(nodes) > 1 {
+		n.Say(fmt.Sprintf("the pods are bound to %d nodes, and all are played on this one; for one node, use kubectl get pods -A -o yaml --field-selector spec.nodeName=%.253s", len(nodes), nodes[0]))
+	}
+	// A pod that has a node already has its room, whatever stands before it in the file.
+	for _, e := range slices.Concat(bound, unbound) {
+		err = n.playObject(e)
 		if err != nil {
-			return fmt.Errorf("line %d: %w", doc.Line, err)
+			return fmt.Errorf("line %d: %w", e.line, err)
 		}
 	}
 	return nil
 }
 
-func playable(kind string) bool {
-	return slices.Contains([]string{"Pod", "Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job", "CronJob", "List", "PodList"}, kind)
-}
-
-func (n *Node) playObject(o *object) error {
-	for i := range o.Items {
-		if item := &o.Items[i]; playable(cmp.Or(item.Kind, "Pod")) {
-			if err := n.playObject(item); err != nil {
-				return err
-			}
-		}
+func (n *Node) playObject(e *entry) error {
+	if len(e.pods) == 0 {
+		// This counts as an event, so that a file of finished pods gets its reasons and not "there is no pod".
+		return n.finish(nil, nil)
 	}
-	if strings.HasSuffix(o.Kind, "List") {
-		return nil
-	}
-	name := cmp.Or(o.Metadata.Name, o.Metadata.GenerateName)
-	workload := cmp.Or(o.Spec.JobTemplate, o)
-	template := cmp.Or(workload.Spec.Template, workload)
-	replicas := *cmp.Or(workload.Spec.Replicas, workload.Spec.Parallelism, new(1))
-	switch {
-	case name == "" || len(template.Spec.Containers) == 0:
-		return fmt.Errorf("a %s needs metadata.name and containers; check its indentation", o.Kind)
-	case replicas > maxReplicas:
-		return fmt.Errorf("%.60q has %d replicas, and at most %d are played; give those of one node", name, replicas, maxReplicas)
-	}
-	for i := range replicas {
+	template := e.podTemplate()
+	for _, name := range e.pods {
 		sandbox := policy.Sandbox{
-			Namespace: cmp.Or(o.Metadata.Namespace, "default"), Name: name,
+			Namespace: e.namespace, Name: name,
 			Handler: template.Spec.RuntimeClass, Annotations: template.Metadata.Annotations,
 		}
-		if template != o {
-			sandbox.Name = fmt.Sprintf("%s-%d", name, i)
-		}
-		if err := n.startPod(sandbox, template); err != nil {
+		err := n.startPod(sandbox, template)
+		if err != nil {
 			return fmt.Errorf("pod %.60q: %w", sandbox.Name, err)
 		}
 	}
@@ -131,7 +120,8 @@ func (n *Node) startPod(sandbox policy.Sandbox, o *object) error {
 	specs := append(append([]containerSpec{}, o.Spec.InitContainers...), o.Spec.Containers...)
 	finishes := func(i int) bool { return i < len(o.Spec.InitContainers) && specs[i].RestartPolicy != "Always" }
 	sizes, running := make([]policy.Size, len(specs)), 0
-	sandbox.Guaranteed = true
+	inherits := make([]bool, len(specs))
+	sandbox.Guaranteed, sandbox.TasksSeen = true, true
 	for i := range specs {
 		size, guaranteed, err := specs[i].Resources.size()
 		if err != nil {
@@ -140,6 +130,7 @@ func (n *Node) startPod(sandbox policy.Sandbox, o *object) error {
 		sizes[i], sandbox.Guaranteed, sandbox.MilliCPU = size, sandbox.Guaranteed && guaranteed, max(sandbox.MilliCPU, running+size.MilliCPU)
 		if !finishes(i) {
 			running += size.MilliCPU
+			sandbox.AppNames = append(sandbox.AppNames, specs[i].Name)
 		}
 	}
 	if o.Spec.Resources != nil {
@@ -149,6 +140,7 @@ func (n *Node) startPod(sandbox policy.Sandbox, o *object) error {
 		}
 		sandbox.Guaranteed, sandbox.MilliCPU = guaranteed, cmp.Or(whole.MilliCPU, sandbox.MilliCPU)
 		for i, size := range sizes { // a container without a limit is given the pod's
+			inherits[i] = size == policy.Size{}
 			sizes[i].LimitMilliCPU = cmp.Or(size.LimitMilliCPU, whole.LimitMilliCPU)
 			sizes[i].MilliCPU = cmp.Or(size.MilliCPU, whole.LimitMilliCPU)
 		}
@@ -160,7 +152,11 @@ func (n *Node) startPod(sandbox policy.Sandbox, o *object) error {
 	n.requested += sandbox.MilliCPU
 	p := n.addPod(sandbox)
 	for i, spec := range specs {
-		admitted, err := n.create(p, policy.Request{Name: spec.Name, Size: sizes[i]}, true)
+		pages, err := spec.Resources.hugePages()
+		if err != nil {
+			return err
+		}
+		admitted, err := n.create(p, policy.Request{Name: spec.Name, Size: sizes[i], HugePages: pages, Inherits: inherits[i]}, true)
 		if err == nil && admitted && finishes(i) {
 			err = n.stop(p, spec.Name, p.live[spec.Name].ID, false)
 		}

@@ -39,6 +39,7 @@ type Node struct {
 	unscheduled   []string
 	requested     int // milli-CPUs that manifests have taken
 	events        int
+	devicesAhead  cpuset.Set // of the pod in the command in hand
 }
 
 type pod struct {
@@ -114,6 +115,7 @@ func shortName(namespace, pod, container string) string {
 
 func (n *Node) addPod(sandbox policy.Sandbox) *pod {
 	sandbox.ID = sandbox.Namespace + "/" + sandbox.Name
+	sandbox.UID = fmt.Sprint(sandbox.ID, "#", n.events)
 	p := &pod{Sandbox: sandbox, instances: map[string][]string{}, live: map[string]policy.Live{}}
 	n.pods[p.ID] = p
 	return p
@@ -122,7 +124,10 @@ func (n *Node) addPod(sandbox policy.Sandbox) *pod {
 // create reports whether the container was admitted.
 func (n *Node) create(p *pod, r policy.Request, start bool) (bool, error) {
 	r.ID = fmt.Sprintf("%s/%s#%d", p.ID, r.Name, n.events)
-	decisions, refusal := n.state.Create(n.now, p.Sandbox, r)
+	sandbox := p.Sandbox
+	// One that inherits is no successor of a running container, which its cgroup would show.
+	sandbox.TasksSeen = sandbox.TasksSeen || r.Inherits
+	decisions, refusal := n.state.Create(n.now, sandbox, r)
 	if refusal == nil {
 		p.instances[r.Name] = append(p.instances[r.Name], r.ID)
 		p.live[r.Name] = policy.Live{Sandbox: p.ID, Request: r, Started: start}
@@ -147,7 +152,7 @@ func (n *Node) stop(p *pod, name, id string, failed bool) error {
 func (n *Node) Play(data []byte) error {
 	play := n.playTranscript
 	text := input.Text(data)
-	if manifestKey.MatchString(text) {
+	if jsonStart.MatchString(text) || manifestKey.MatchString(text) {
 		play = n.playManifests
 	}
 	if err := play(text); err != nil {
@@ -156,4 +161,4 @@ func (n *Node) Play(data []byte) error {
 	return n.config.CheckCPUs(n.whole.Online, cpuset.Set{}) // only now is the machine certain
 }
 
-var manifestKey = regexp.MustCompile(`(?m)^[\s{]*["']?(apiVersion|kind)["']?\s*:`)
+var manifestKey = regexp.MustCompile(`(?m)^[\s{\[-]*["']?(apiVersion|kind)["']?\s*:`)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -21,16 +22,18 @@ import (
 const Syntax = `machine SOCKETSxCORESxTHREADS[,numa=N][,l3=N]
 config YAML
 pod POD [budget=CPUS] [qos=burstable] [runtime=HANDLER] [ANNOTATION=VALUE...]
-create POD/CONTAINER CPUS [memory=SIZE] [devices=NODES] [mems=NODES] [nostart]
+create POD/CONTAINER CPUS [memory=SIZE] [devices=NODES] [mems=NODES] [nostart] [inherit]
 stop POD/CONTAINER [failed] [linger] [old]
 remove POD/CONTAINER [old]
 drained POD/CONTAINER
 resize POD/CONTAINER CPUS
+budget POD CPUS
 end POD
 offline CPUS
 online CPUS
 wait DURATION
 restart
+reboot
 pool`
 
 // A command is one line: a verb, its operands, and KEY=VALUE options and flags.
@@ -44,17 +47,53 @@ type command struct {
 var errUsage = errors.New("usage")
 
 func (n *Node) playTranscript(text string) error {
-	for number, line := range strings.Split(text, "\n") {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
 		line, _, _ = strings.Cut(" "+strings.ReplaceAll(line, "\t", " "), " #")
 		// A line that starts with ">" is recorded output.
-		if line = strings.TrimSpace(line); line == "" || line[0] == '>' || line == "---" {
+		lines[i] = strings.TrimSpace(line)
+		if strings.HasPrefix(lines[i], ">") || lines[i] == "---" {
+			lines[i] = ""
+		}
+	}
+	devices := devicesAhead(lines)
+	defer func() { n.devicesAhead = cpuset.Set{} }()
+	for i, line := range lines {
+		if line == "" {
 			continue
 		}
+		n.devicesAhead = devices[i]
 		if err := n.Do(line); err != nil {
-			return fmt.Errorf("line %d: %w", number+1, err)
+			return fmt.Errorf("line %d: %w", i+1, err)
 		}
 	}
 	return nil
+}
+
+// devicesAhead returns for each create the devices of its pod's containers that are
+// yet to come. The kubelet tells the plugin of those before the pod starts.
+func devicesAhead(lines []string) map[int]cpuset.Set {
+	byLine, byPod := map[int]cpuset.Set{}, map[string]cpuset.Set{}
+	for i, line := range slices.Backward(lines) {
+		words := strings.Fields(line)
+		if len(words) < 2 {
+			continue
+		}
+		switch strings.ToLower(words[0]) {
+		case "end":
+			delete(byPod, words[1])
+		case "create":
+			pod := path.Dir(words[1])
+			for _, word := range words {
+				if list, ok := strings.CutPrefix(word, "devices="); ok {
+					nodes, _ := cpuset.Parse(list) // its own line reports a fault
+					byPod[pod] = byPod[pod].Union(nodes)
+				}
+			}
+			byLine[i] = byPod[pod]
+		}
+	}
+	return byLine
 }
 
 // Do runs one command.
@@ -126,7 +165,20 @@ func (n *Node) run(c command) error {
 		n.now = n.now.Add(duration)
 		return n.finish(nil, nil)
 	case "restart":
-		return n.restart()
+		return n.restartFrom(n.state.Snapshot())
+	case "reboot":
+		return n.reboot()
+	case "budget":
+		p, err := n.pod(c.operands[0])
+		if err != nil {
+			return err
+		}
+		milliCPU, err := input.Quantity(c.operands[1], 1000)
+		if err != nil {
+			return err
+		}
+		p.MilliCPU = int(milliCPU)
+		return n.finish(n.state.SetBudget(p.ID, p.MilliCPU), nil)
 	case "pool":
 		n.Say("shared " + n.state.Shared().String())
 		return nil
@@ -197,6 +249,7 @@ func (n *Node) runOnContainer(c command) error {
 			namespace, short := qualified(podName)
 			p = n.addPod(policy.Sandbox{Namespace: namespace, Name: short, Guaranteed: true})
 		}
+		p.DeviceNodes = p.DeviceNodes.Union(n.devicesAhead)
 		_, err = n.create(p, r, c.options["nostart"] == "")
 	}
 	if err != nil || c.verb == "create" {
@@ -239,6 +292,7 @@ func (c *command) request(name string) (policy.Request, error) {
 	devices, err3 := cpuset.Parse(c.options["devices"])
 	mems, err4 := cpuset.Parse(c.options["mems"])
 	r := policy.Request{Name: name, Size: policy.Size{MilliCPU: int(milliCPU), Memory: memory}, DeviceNodes: devices, MemoryNodes: mems}
+	r.Inherits = c.options["inherit"] != ""
 	return r, cmp.Or(err1, err2, err3, err4)
 }
 
@@ -262,9 +316,18 @@ func (n *Node) hotplug(c command) error {
 	return n.finish(decisions, nil)
 }
 
-// restart takes the state through a checkpoint and a synchronisation, as a restart of the plugin does.
-func (n *Node) restart() error {
-	data, err := checkpoint.Encode(checkpoint.Checkpoint{Snapshot: n.state.Snapshot()})
+// reboot ends every container. The pods stay, for their containers to be created again.
+func (n *Node) reboot() error {
+	for _, p := range n.pods {
+		p.instances, p.live = map[string][]string{}, map[string]policy.Live{}
+	}
+	clear(n.lingering)
+	return n.restartFrom(n.state.Snapshot().AfterReboot())
+}
+
+// restartFrom takes a snapshot through a checkpoint and a synchronisation, as a restart of the plugin does.
+func (n *Node) restartFrom(snap policy.Snapshot) error {
+	data, err := checkpoint.Encode(checkpoint.Checkpoint{Snapshot: snap})
 	if err != nil {
 		return err
 	}
