@@ -18,6 +18,7 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/nritest"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/internal/sysfstest"
+	"github.com/nri-cpupin/nri-cpupin/pkg/checkpoint"
 )
 
 func fitsTerminal(t *testing.T, text string) {
@@ -193,6 +194,26 @@ func TestVerify(t *testing.T) {
 		fitsTerminal(t, run(t, 1, n.args("verify"), "FAIL", fault[1]))
 		put(file, good[file])
 	}
+}
+
+func TestVerifyKnowsWhichOverlapWasAskedFor(t *testing.T) {
+	n := newHost(t, "1x4x2")
+	n.UseCgroupFiles()
+	n.up()
+	pooled := n.Pod("pooled", "", 2000)
+	n.Run(pooled, "a", 2000)
+	n.Run(pooled, "b", 2000)
+	run(t, 0, n.args("verify"), "(2 checked)")
+
+	// A checkpoint of a release that put two containers with requests of their own on the same CPUs.
+	n.terminate()
+	saved, err := checkpoint.Decode([]byte(n.Get("state/checkpoint.json")))
+	n.Must(err)
+	saved.Pods[0].Containers[0].Inherits = false
+	data, err := checkpoint.Encode(saved)
+	n.Must(err)
+	n.Put("state/checkpoint.json", string(data))
+	run(t, 1, n.args("verify"), "default/pooled/b may run on CPUs 1,5")
 }
 
 func TestDoctor(t *testing.T) {

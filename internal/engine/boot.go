@@ -72,9 +72,10 @@ func (e *Engine) restore(b *Boot) error {
 	case errors.Is(b.invalid, fs.ErrNotExist):
 	case !e.settings.Enforcing() && b.invalid == nil:
 		start.Snapshot = onlyDraining(b.found.Snapshot)
-	case !e.settings.Enforcing():
 	case errors.Is(b.invalid, checkpoint.ErrVoid):
+		start.Snapshot = b.found.AfterReboot()
 		e.Log.Info("the checkpoint is void: it is from an earlier boot")
+	case !e.settings.Enforcing():
 	case b.invalid == nil:
 		start = b.found
 	case e.settings.Config.OnInvalidCheckpoint == "fail" && !e.settings.Resetting:
@@ -89,6 +90,9 @@ func (e *Engine) restore(b *Boot) error {
 	start.Hostname = b.host.Hostname
 	e.store = store{path: b.path, writer: checkpoint.NewWriter(b.path), saved: start}
 	e.machine.withheld, e.machine.onlineBefore = start.Withheld, start.Online
+	if !b.HasCheckpoint() {
+		e.machine.onlineBefore = cpuset.Set{}
+	}
 	for _, pod := range start.Pods {
 		e.record.add(node.Pod{Sandbox: pod.Sandbox})
 	}

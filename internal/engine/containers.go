@@ -36,12 +36,14 @@ func (e *Engine) create(pod node.Pod, c node.Container) error {
 	}
 	e.watchForRival(sb.Pod, &c)
 	if sb.Guaranteed {
+		e.record.edit(sb.ID)
+		sb.AppNames, sb.DeviceNodes = pod.AppNames, pod.DeviceNodes
 		e.endPredecessors(sb.Pod)
 		e.noticeEndedContainers(sb)
 		e.advance()
 	}
 	decisions, err := e.state.Create(e.Now(), e.describe(sb), c.Request)
-	if err != nil && e.noticeEndedPods(holdsCPUs) {
+	if err != nil && e.findUnreportedRoom() {
 		e.advance()
 		if e.record.live[sb.ID] == nil {
 			return nil
@@ -61,6 +63,12 @@ func (e *Engine) create(pod node.Pod, c node.Container) error {
 	e.logDecisions(decisions)
 	e.forgetRefusal(sb.Namespace, sb.Name, c.Name)
 	return nil
+}
+
+// findUnreportedRoom does not wait for the next Tick, and reports whether it has found any.
+func (e *Engine) findUnreportedRoom() bool {
+	ended := e.noticeEndedPods(holdsCPUs)
+	return e.followBudgets() || ended
 }
 
 // Start is the first event at which a container's cgroup exists, and the last before its first instruction.

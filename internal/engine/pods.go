@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
-	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
 )
 
 // RunPod records a new sandbox.
@@ -49,16 +48,4 @@ func (e *Engine) endPod(id, why string) {
 	e.record.remove(id)
 	e.record.ended.add(id)
 	e.logDecisions(e.state.EndPod(id, why))
-}
-
-// describe returns a sandbox for the policy. Until we lift it, the kubelet keeps the pod's quota up to date.
-func (e *Engine) describe(sb *sandbox) policy.Sandbox {
-	described := sb.Sandbox
-	if !sb.Guaranteed {
-		return described
-	}
-	if quota, period, err := e.Tree.Quota(sb.Cgroup); err == nil && quota > 0 {
-		described.SeenMilliCPU = int(quota*1000/int64(period)) - sb.OverheadMilliCPU
-	}
-	return described
 }

@@ -23,6 +23,8 @@ type sandbox struct {
 	sawCgroup bool
 	// witness is a cgroup that has been seen with the sandbox's own process in it.
 	witness string
+	// proposedBudget is the pod's request as its cgroup showed it at the last attempt at a resize.
+	proposedBudget int
 }
 
 func newRecord() record {

@@ -48,9 +48,17 @@ func (e *Engine) ProposeResize(ctx context.Context, r Resize) (Outcome, error) {
 
 func (e *Engine) proposeResize(r Resize) (*policy.Proposal, error) {
 	// Even a refusal edits the pod, which has its quota read again: the kubelet has just written it.
-	_, c := e.record.editContainer(r.Sandbox, r.Container)
+	sb, c := e.record.editContainer(r.Sandbox, r.Container)
 	if c == nil || c.Phase == node.Stopped {
 		return nil, nil
+	}
+	if r.Size.MilliCPU > c.MilliCPU {
+		e.followBudgets()
+		e.followBudget(sb)
+	}
+	// The quota that shows the new request exactly is lifted again before the resize is confirmed.
+	if sb.Guaranteed {
+		sb.proposedBudget = e.readBudget(sb)
 	}
 	if _, unconfirmed := e.resizes[c.ID]; unconfirmed {
 		e.enforcer.Retell()
@@ -89,15 +97,15 @@ func (e *Engine) ConfirmResize(ctx context.Context, r Resize) error {
 		if c == nil || c.Phase == node.Stopped {
 			return
 		}
-		if sb.MilliCPU > 0 { // for a state that is built afresh
-			sb.MilliCPU = max(sb.MilliCPU+r.Size.MilliCPU-c.MilliCPU, r.Size.MilliCPU)
-		}
+		c.Inherits = c.Inherits && c.MilliCPU == r.Size.MilliCPU
 		c.Size, c.Period, c.ResizingSince = r.Size, r.Period, time.Time{}
 		c.Applications++
 		if !r.CPUs.IsZero() {
 			c.SpecCPUs, c.RunsOn = r.CPUs, r.CPUs
 		}
 		e.logDecisions(e.state.ConfirmResize(sb.ID, c.ID, r.Size))
+		e.logDecisions(e.state.SetBudget(sb.ID, sb.proposedBudget))
+		e.followBudget(sb)
 		if e.settings.Enforcing() {
 			e.forgetRefusal(sb.Namespace, sb.Name, c.Name)
 		}

@@ -103,7 +103,8 @@ func (e *Engine) syncPolicy() {
 
 // describeIfLarge spares a read for a pod that has nothing to pin now. Its next create describes it again.
 func (e *Engine) describeIfLarge(sb *sandbox) policy.Sandbox {
-	if slices.ContainsFunc(sb.Containers, func(c node.Container) bool { return c.MilliCPU >= 1000 }) {
+	held, _ := e.state.PodCPUs(sb.ID)
+	if !held.IsZero() || slices.ContainsFunc(sb.Containers, func(c node.Container) bool { return c.MilliCPU >= 1000 }) {
 		return e.describe(sb)
 	}
 	return sb.Sandbox

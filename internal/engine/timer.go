@@ -12,7 +12,7 @@ import (
 func (e *Engine) Tick(ctx context.Context) error {
 	return e.tell(ctx, "", func() {
 		e.followKubepods()
-		e.noticeEndedPods(holdsCPUs)
+		e.findUnreportedRoom()
 		e.noticeStarts()
 		e.store.stale = e.store.stale || e.Problems.Has(checkpointTopic)
 	})

@@ -17,6 +17,7 @@ type Pod struct {
 	ByKubelet        bool
 	HasQuota         bool // the kubelet gives its cgroup a CFS quota
 	OverheadMilliCPU int
+	Memory           int64 // its limit in bytes when it was created
 	// RuntimeSetsCPUs is set if the pod asks CRI-O for the cpuset of a workload.
 	RuntimeSetsCPUs bool
 

@@ -1,6 +1,7 @@
 package nodetest
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -53,6 +54,7 @@ func (n *Node) makePodCgroup(pod *api.PodSandbox, class string) {
 	cpu := pod.Linux.PodResources.GetCpu()
 	if n.Kernel == nil {
 		n.makeGroup(pod.Linux.CgroupParent, &api.LinuxCPU{Quota: cpu.GetQuota()})
+		n.setWeight(pod, cpu)
 		return
 	}
 	parent := kubepodsSlice
@@ -62,8 +64,24 @@ func (n *Node) makePodCgroup(pod *api.PodSandbox, class string) {
 	slice := parent + "/" + strings.TrimSuffix(filepath.Base(parent), ".slice") + "-pod" + strings.ReplaceAll(pod.Uid, "-", "_") + ".slice"
 	pod.Linux.CgroupParent = slice
 	n.makeGroup(slice, &api.LinuxCPU{Quota: cpu.GetQuota()})
+	n.setWeight(pod, cpu)
 	n.Kernel.Make(PauseCgroup(pod))
 	n.Kernel.SetPopulated(PauseCgroup(pod), true)
+}
+
+// SetRequest does to a pod's cgroup what the kubelet does at a resize.
+func (n *Node) SetRequest(pod *api.PodSandbox, milliCPU int) {
+	cpu := nritest.Resources(milliCPU).GetCpu()
+	n.setWeight(pod, cpu)
+	if n.HasCgroups() {
+		n.SetCgroup(pod.Linux.CgroupParent, "cpu.max", CPUMax(cpu.GetQuota().GetValue()))
+	}
+}
+
+func (n *Node) setWeight(pod *api.PodSandbox, cpu *api.LinuxCPU) {
+	if n.HasCgroups() {
+		n.SetCgroup(pod.Linux.CgroupParent, "cpu.weight", fmt.Sprint(1+(cpu.GetShares().GetValue()-2)*9999/262142))
+	}
 }
 
 // PauseCgroup returns the cgroup of a pod's pause container, on cgroup v2.

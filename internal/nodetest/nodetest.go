@@ -111,6 +111,12 @@ func (n *Node) Burstable(name string, milliCPU int) *nritest.Container {
 	return n.Run(n.Pod(name, "burstable", milliCPU), "app", milliCPU)
 }
 
+// ResizeApp resizes the one container of a pod, and its pod.
+func (n *Node) ResizeApp(c *nritest.Container, milliCPU int) error {
+	n.SetRequest(c.Pod, milliCPU)
+	return n.Resize(c, nritest.Resources(milliCPU))
+}
+
 // Launch makes a created container's cgroup, and starts it.
 func (n *Node) Launch(c *nritest.Container) {
 	n.MakeCgroup(c)

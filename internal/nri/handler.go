@@ -36,6 +36,7 @@ type Handler struct {
 
 	runtime      atomic.Pointer[runtimeInfo]
 	specs        specs
+	questions    questions
 	panics       atomic.Int64
 	synchronized atomic.Bool
 }
@@ -98,6 +99,7 @@ func (h *Handler) newContainer(pod *node.Pod, ctr *api.Container) node.Container
 	c := h.containerOf(pod, ctr)
 	if pod.Guaranteed {
 		c.DeviceNodes = h.locateDevices([]*api.Container{ctr})[c.ID]
+		h.addKubeletsWord(pod, &c)
 	}
 	return c
 }

@@ -41,7 +41,12 @@ func (h *Handler) checkOwnContainer(ctx context.Context, sandboxes []*api.PodSan
 
 // RunPodSandbox announces a pod.
 func (h *Handler) RunPodSandbox(ctx context.Context, sandbox *api.PodSandbox) error {
-	return h.answer(ctx, "RunPodSandbox", func(ctx context.Context) error { return h.Engine.RunPod(ctx, podOf(sandbox)) })
+	return h.answer(ctx, "RunPodSandbox", func(ctx context.Context) error {
+		pod := podOf(sandbox)
+		err := h.Engine.RunPod(ctx, pod)
+		h.askKubelet(&pod)
+		return err
+	})
 }
 
 // StopPodSandbox ends a pod.
@@ -62,7 +67,8 @@ func (h *Handler) RemovePodSandbox(ctx context.Context, sandbox *api.PodSandbox)
 func (h *Handler) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) (adjust *api.ContainerAdjustment, updates []*api.ContainerUpdate, err error) {
 	err = h.answer(ctx, "CreateContainer", func(ctx context.Context) error {
 		pod := podOf(sandbox)
-		outcome, err := h.Engine.Create(ctx, pod, h.newContainer(&pod, ctr))
+		c := h.newContainer(&pod, ctr)
+		outcome, err := h.Engine.Create(ctx, pod, c)
 		switch {
 		case err != nil:
 		case outcome.View == nil:
@@ -82,7 +88,8 @@ func (h *Handler) StartContainer(ctx context.Context, sandbox *api.PodSandbox, c
 		if known := h.Engine.View().Pod(pod.ID).Container(ctr.GetId()); known != nil {
 			return h.Engine.Start(ctx, pod, h.containerOf(&pod, ctr))
 		}
-		return h.Engine.Start(ctx, pod, h.newContainer(&pod, ctr))
+		c := h.newContainer(&pod, ctr)
+		return h.Engine.Start(ctx, pod, c)
 	})
 }
 

@@ -33,6 +33,7 @@ func podOf(sandbox *api.PodSandbox) node.Pod {
 		},
 		ByKubelet:        sandbox.GetAnnotations()["kubernetes.io/config.source"] != "",
 		HasQuota:         cpu.GetQuota().GetValue() > 0,
+		Memory:           sandbox.GetLinux().GetPodResources().GetMemory().GetLimit().GetValue(),
 		OverheadMilliCPU: max(milliCPU(sandbox.GetLinux().GetPodOverhead().GetCpu()), 0),
 	}
 	if path, ok := cgroups.ParsePod(sandbox.GetLinux().GetCgroupParent()); ok {
@@ -74,6 +75,8 @@ func (h *Handler) containerOf(pod *node.Pod, ctr *api.Container) node.Container 
 		c.HugePages = hugePages(resources)
 	}
 	c.Size, c.Period = sizeAfter(&c, resources)
+	// One that has merely grown to its pod's request has less memory than the pod.
+	c.Inherits = pod.Guaranteed && c.MilliCPU == pod.MilliCPU && c.Memory == pod.Memory
 	return c
 }
 
@@ -168,5 +171,6 @@ func (h *Handler) inventory(sandboxes []*api.PodSandbox, containers []*api.Conta
 		pod.Containers = slices.DeleteFunc(pod.Containers, func(old node.Container) bool { return old.Name == c.Name })
 		pod.Containers = append(pod.Containers, c)
 	}
+	h.addKubeletsList(pods)
 	return pods
 }

@@ -266,7 +266,7 @@ func TestResizedBeforeEnforcing(t *testing.T) {
 		n.Must(cmp.Or(n.Resize(a, nritest.Resources(2000)), n.Resize(b, nritest.Resources(2000))))
 		n.Put("config.yaml", "mode: enforce")
 		if !observing {
-			n.SetCgroup(pod.Linux.CgroupParent, "cpu.max", "400000 100000")
+			n.SetRequest(pod, 4000)
 			n.up()
 		}
 		n.pass(time.Second)

@@ -264,21 +264,21 @@ func TestResize(t *testing.T) {
 	}
 	podQuota("max 100000")
 	n.TakeUpdates()
-	n.Must(n.Resize(db, nritest.Resources(4000)))
+	n.Must(n.ResizeApp(db, 4000))
 	n.Want(db, "1-2,5-6", 0)
 	n.Want(web, "0,3-4,7", 500)
 	updates := n.TakeUpdates()
 	if own := updates[len(updates)-1].GetLinux().GetResources(); own.GetMemory().GetSwap().GetValue() != 3<<30 {
 		t.Errorf("the swap limit is lost: %v", own)
 	}
-	if err := n.Resize(db, nritest.Resources(8000)); err == nil {
+	if err := n.ResizeApp(db, 8000); err == nil {
 		t.Error("what does not fit was not refused")
 	}
 	n.WantUpdates(0)
-	n.Must(n.Resize(db, nritest.Resources(1500)))
+	n.Must(n.ResizeApp(db, 1500))
 	n.Want(db, "0-7", 1500)
 	podQuota("150000 100000")
-	n.Must(n.Resize(db, nritest.Resources(1000)))
+	n.Must(n.ResizeApp(db, 1000))
 	n.Want(db, "4", 0)
 	podQuota("max 100000")
 }

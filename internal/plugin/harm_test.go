@@ -110,6 +110,7 @@ func TestResizeThatKeepsFailing(t *testing.T) {
 func TestPodQuotaThatCouldNotBeGivenBack(t *testing.T) {
 	n := serving(t, withCgroups)
 	db := n.App("db", 2000)
+	n.SetRequest(db.Pod, 1500)
 	n.SetCgroup(db.Pod.Linux.CgroupParent, "cpu.max", "unreadable")
 	n.Must(n.Resize(db, nritest.Resources(1500)))
 	n.SetCgroup(db.Pod.Linux.CgroupParent, "cpu.max", "max 100000")

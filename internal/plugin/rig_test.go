@@ -18,6 +18,7 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
 	"github.com/nri-cpupin/nri-cpupin/internal/nodetest"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
+	"github.com/nri-cpupin/nri-cpupin/pkg/checkpoint"
 )
 
 // A rig is a node with the whole plugin in this process. Its followers do not run: time passes when a test says so.
@@ -160,6 +161,16 @@ func (n *rig) reset() error {
 func (n *rig) report() status.Report { return n.plugin.Report() }
 
 func (n *rig) checkpoint() string { return n.Get("state/checkpoint.json") }
+
+// ageCheckpoint makes the checkpoint one of an earlier boot.
+func (n *rig) ageCheckpoint() {
+	if saved, err := checkpoint.Decode([]byte(n.checkpoint())); err == nil {
+		saved.BootID = "earlier"
+		data, err := checkpoint.Encode(saved)
+		n.Must(err)
+		n.Put("state/checkpoint.json", string(data))
+	}
+}
 
 func (n *rig) wantProblem(text string) {
 	n.Helper()

@@ -16,8 +16,8 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/enforce"
 	"github.com/nri-cpupin/nri-cpupin/internal/nodetest"
 	"github.com/nri-cpupin/nri-cpupin/internal/nritest"
+	"github.com/nri-cpupin/nri-cpupin/internal/podresources"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
-	"github.com/nri-cpupin/nri-cpupin/internal/sysfstest"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
 )
@@ -29,6 +29,8 @@ var (
 )
 
 const stepsPerSeed, simulatedCPUs = 500, 16
+
+var allCPUs, _ = cpuset.Parse("0-15")
 
 // A world is a scheduler, a kubelet and a runtime with all their oddities, around the whole plugin.
 type world struct {
@@ -42,18 +44,24 @@ type world struct {
 	mayMove    bool
 	resizing   bool // a failed resize is reported, and the kubelet repeats it
 	partitions bool
+	kubelet    *nodetest.PodResources // nil if it does not answer
 	pinned     map[*nritest.Container]string
 }
 
 type workload struct {
 	*api.PodSandbox
+	name, uid  string
 	roles      []*role
 	guaranteed bool
-	// overlaps is set if its containers may share CPUs: it has pod-level resources, or its budget was lost.
-	overlaps, podLevel     bool
-	resized, resizedUnseen bool
+	// podLevel is set if no container names resources, and all share the pod's CPUs.
+	podLevel bool
+	// stale is set if its cgroup does not show a resize, since that came during its init phase.
+	stale       bool
+	staleBudget int
+	resized     bool
 }
 
+// A role is a container's name. One that is not init, and comes before one that is, is a sidecar.
 type role struct {
 	name     string
 	milliCPU int
@@ -92,7 +100,7 @@ func (w *world) admit() {
 	p := &workload{guaranteed: w.chance(80), podLevel: w.chance(5)}
 	for i := range 1 + w.rng.IntN(4) {
 		p.roles = append(p.roles, &role{name: fmt.Sprint("c", i), milliCPU: w.size(), init: w.chance(35) && !p.podLevel})
-		if p.overlaps = p.podLevel; p.podLevel {
+		if p.podLevel {
 			p.roles[i].milliCPU = 2000
 		}
 	}
@@ -101,8 +109,63 @@ func (w *world) admit() {
 		w.pods = w.pods[:len(w.pods)-1]
 		return
 	}
-	p.PodSandbox = w.Pod(fmt.Sprint("pod", len(w.history)), map[bool]string{false: "burstable"}[p.guaranteed], p.budget())
-	w.say("admit %s of %dm, guaranteed %t", p.Name, p.budget(), p.guaranteed)
+	p.name, p.uid = fmt.Sprint("pod", len(w.history)), fmt.Sprintf("00000000-0000-4000-9000-%012x", len(w.history))
+	w.startSandbox(p)
+}
+
+func (w *world) startSandbox(p *workload) {
+	if w.kubelet != nil {
+		apps := podresources.Pod{}
+		for _, r := range p.roles {
+			if !r.init {
+				apps[r.name] = cpuset.Set{}
+			}
+		}
+		w.kubelet.Set(p.name, apps)
+	}
+	p.PodSandbox = w.Pod(p.name, map[bool]string{false: "burstable"}[p.guaranteed], p.budget(), func(pod *api.PodSandbox) {
+		pod.Uid = p.uid
+		if !p.podLevel && len(p.roles) > 1 {
+			pod.Linux.PodResources.Memory.Limit = api.Int64(2 << 30)
+		}
+	})
+	p.stale = false
+	w.say("sandbox of %s: %dm, guaranteed %t, pod-level %t", p.Name, p.budget(), p.guaranteed, p.podLevel)
+}
+
+// reboot ends everything unannounced. The pods come back in any order, and one may not.
+func (w *world) reboot() {
+	w.say("the node reboots")
+	w.down()
+	w.delayed = nil
+	for _, p := range w.pods {
+		for _, r := range p.roles {
+			r.instance, r.done = nil, false
+		}
+		w.LosePod(p.PodSandbox)
+	}
+	w.ageCheckpoint()
+	w.rng.Shuffle(len(w.pods), func(i, j int) { w.pods[i], w.pods[j] = w.pods[j], w.pods[i] })
+	if len(w.pods) > 0 && w.chance(30) {
+		w.pods = w.pods[1:]
+	}
+	if w.chance(70) {
+		w.up()
+	}
+	for _, p := range w.pods {
+		w.startSandbox(p)
+	}
+}
+
+// initAgain is what the kubelet does once all containers of a pod have exited, and its init containers are forgotten.
+func (w *world) initAgain(p *workload) {
+	for _, r := range p.roles {
+		if r.instance != nil {
+			w.end(r, 1)
+		}
+		r.done = false
+	}
+	w.say("%s runs its init containers again", p.Name)
 }
 
 // sync starts the first container that should run and does not, as the kubelet does.
@@ -118,13 +181,12 @@ func (w *world) sync(p *workload) {
 		c, err := w.Create(p.PodSandbox, r.name, r.milliCPU)
 		w.say("create %s/%s of %dm, init %t: %v", p.Name, r.name, r.milliCPU, r.init, err)
 		switch {
-		case err != nil && w.offline.IsZero():
+		case err != nil && !w.mayRefuse():
 			w.Fatalf("a pod within its budget was refused: %v", err)
 		case err != nil:
 		case w.chance(5):
 			w.say("it cannot start, and nobody is told")
 			w.Exit(c, 0)
-			p.overlaps = p.overlaps || !w.HasCgroups()
 		default:
 			r.instance = c
 			w.Launch(c)
@@ -163,30 +225,50 @@ func (w *world) delete(p *workload) {
 	w.pods = slices.DeleteFunc(w.pods, func(other *workload) bool { return other == p })
 }
 
+// mayRefuse reports whether the plugin cannot know that there is room. Without cgroups it
+// sees neither a pod's new request nor the end of a container whose Stop is on its way.
+func (w *world) mayRefuse() bool { return !w.offline.IsZero() || !w.HasCgroups() || w.anyStale() }
+
+func (w *world) anyStale() bool {
+	return slices.ContainsFunc(w.pods, func(p *workload) bool { return p.stale })
+}
+
+// resize is of a container that runs, has stopped, or has not been created yet.
 func (w *world) resize(p *workload, r *role) {
 	// What CRI-O forgets of a resize that the plugin never saw, nothing can tell.
-	if r.instance == nil || r.init || p.podLevel || w.plugin == nil && w.Product == "cri-o" ||
-		slices.ContainsFunc(p.roles, func(r *role) bool { return r.init && !r.done }) {
+	if r.init || p.podLevel || w.plugin == nil && w.Product == "cri-o" {
 		return
 	}
-	old := r.milliCPU
-	if r.milliCPU = w.size(); !w.schedulable() {
+	initialising := slices.ContainsFunc(p.roles, func(r *role) bool { return r.init && !r.done })
+	old, oldBudget := r.milliCPU, p.budget()
+	r.milliCPU = w.size()
+	if !w.schedulable() || initialising && r.instance != nil {
 		r.milliCPU = old
 		return
 	}
 	w.flush()
-	w.resizing = true
-	err := w.Resize(r.instance, nritest.Resources(r.milliCPU))
-	w.resizing = false
-	w.say("resize %s/%s from %dm to %dm: %v", p.Name, r.name, old, r.milliCPU, err)
-	if err != nil {
-		if r.milliCPU = old; w.offline.IsZero() && !p.overlaps {
-			w.Fatalf("a resize that the kubelet admitted was refused: %v", err)
-		}
+	p.resized = true
+	if initialising && w.chance(50) { // the kubelet may leave the pod's cgroup as it is
+		p.stale = p.stale || p.budget() < oldBudget
+		p.staleBudget = max(p.staleBudget, oldBudget)
+	} else {
+		w.SetRequest(p.PodSandbox, p.budget())
 	}
-	p.resized, p.resizedUnseen, p.overlaps = true, p.resizedUnseen || w.plugin == nil, p.overlaps || w.plugin == nil
+	var err error
+	if r.instance != nil {
+		w.resizing = true
+		err = w.Resize(r.instance, nritest.Resources(r.milliCPU))
+		w.resizing = false
+	}
+	w.say("resize %s/%s from %dm to %dm: %v", p.Name, r.name, old, r.milliCPU, err)
 	delete(w.pinned, r.instance)
-	if err == nil && w.plugin != nil {
+	switch {
+	case err != nil && !w.mayRefuse():
+		w.Fatalf("a resize that the kubelet admitted was refused: %v", err)
+	case err != nil:
+		r.milliCPU = old
+		w.SetRequest(p.PodSandbox, p.budget())
+	case w.plugin != nil && r.instance != nil:
 		w.verifyAtOnce(r.instance)
 	}
 }
@@ -207,7 +289,7 @@ func (w *world) deliver() {
 }
 
 func (w *world) disturb() {
-	switch w.rng.IntN(7) {
+	switch w.rng.IntN(8) {
 	case 0:
 		w.say("the plugin dies")
 		w.down()
@@ -215,9 +297,6 @@ func (w *world) disturb() {
 		if w.plugin == nil && w.Product != "cri-o" {
 			w.say("the checkpoint is damaged")
 			w.Put("state/checkpoint.json", "{")
-			for _, p := range w.pods {
-				p.overlaps = p.overlaps || p.resized
-			}
 		}
 	case 2:
 		w.say("the runtime restarts")
@@ -227,7 +306,7 @@ func (w *world) disturb() {
 			w.offline = cpuset.New(w.rng.IntN(simulatedCPUs), w.rng.IntN(simulatedCPUs))
 		}
 		w.say("offline: %s", w.offline)
-		w.SetOnline(sysfstest.Shape(w, "2x4x2").Online.Minus(w.offline).String())
+		w.SetOnline(allCPUs.Minus(w.offline).String())
 		w.mayMove = true
 	case 4:
 		config := fmt.Sprintf("policyOptions: {distribute-cpus-across-numa: %t, distribute-cpus-across-cores: %t}", w.chance(50), w.chance(50))
@@ -236,6 +315,10 @@ func (w *world) disturb() {
 	case 5:
 		w.say("a minute passes")
 		w.clock.Add(time.Minute.Milliseconds())
+	case 7:
+		if w.chance(25) {
+			w.reboot()
+		}
 	case 6:
 		if w.Kernel != nil {
 			w.say("systemd reloads")
@@ -273,12 +356,17 @@ func (w *world) step() {
 		w.deliver()
 	case roll < 81:
 		w.delete(p)
-	case roll < 88:
+	case roll < 82:
+		w.initAgain(p)
+	case roll < 89:
 		w.resize(p, r)
 	default:
 		w.disturb()
 	}
 }
+
+// knowsWhoRuns reports whether the plugin can tell a running sibling from an init container whose Stop is late.
+func (w *world) knowsWhoRuns() bool { return w.HasCgroups() || w.kubelet != nil }
 
 // runsOn returns the CPUs that the kernel gives a running container.
 func (w *world) runsOn(c *nritest.Container) cpuset.Set {
@@ -286,7 +374,7 @@ func (w *world) runsOn(c *nritest.Container) cpuset.Set {
 	cpus, err := cpuset.Parse(list)
 	w.Must(err)
 	if cpus.IsZero() {
-		return sysfstest.Shape(w, "2x4x2").Online
+		return allCPUs
 	}
 	return cpus
 }
@@ -379,8 +467,9 @@ func (w *world) verify() {
 	var runners []runner
 	budgets := map[string]int{}
 	for _, p := range w.pods {
-		if budgets[p.Name] = p.budget() / 1000; p.resizedUnseen {
-			budgets[p.Name] = simulatedCPUs // if it has stopped since, only its restart will tell
+		budgets[p.Name] = max(p.budget(), p.staleBudget) / 1000
+		if !w.HasCgroups() {
+			budgets[p.Name] = simulatedCPUs
 		}
 		for _, r := range p.roles {
 			if r.instance == nil {
@@ -395,7 +484,7 @@ func (w *world) verify() {
 			switch {
 			case cpus.IsZero() || cpus.Overlaps(w.offline):
 				w.Fatalf("%s/%s is on CPUs %q", p.Name, r.name, list)
-			case pinned && (!whole || cpus.Len()*1000 != r.milliCPU), !pinned && (quota != nodetest.CPUMax(int64(r.milliCPU*100)) || whole && w.offline.IsZero()):
+			case pinned && (!whole || cpus.Len()*1000 != r.milliCPU), !pinned && (quota != nodetest.CPUMax(int64(r.milliCPU*100)) || whole && !w.mayRefuse()):
 				w.Fatalf("%s/%s of %dm has CPUs %s and quota %s", p.Name, r.name, r.milliCPU, list, quota)
 			case !pinned && !cpus.Equal(report.SharedCPUs):
 				w.Fatalf("%s/%s is on %s, and the pool is %s", p.Name, r.name, list, report.SharedCPUs)
@@ -403,15 +492,14 @@ func (w *world) verify() {
 				w.Fatalf("%s/%s moved from %s to %s", p.Name, r.name, w.pinned[r.instance], list)
 			}
 			runners = append(runners, runner{p, cpus, pinned})
-			if delete(w.pinned, r.instance); pinned && !p.overlaps && len(w.delayed) == 0 {
+			if delete(w.pinned, r.instance); pinned && w.knowsWhoRuns() && len(w.delayed) == 0 {
 				w.pinned[r.instance] = list
 			}
 		}
 	}
 	for i, a := range runners {
 		for _, b := range runners[:i] {
-			// Without cgroups, only its Stop tells that a container has ended.
-			excused := a.pod == b.pod && a.exclusive && b.exclusive && (a.pod.overlaps || len(w.delayed) > 0)
+			excused := a.pod == b.pod && a.exclusive && b.exclusive && (a.pod.podLevel || !w.knowsWhoRuns())
 			if (a.exclusive || b.exclusive) && a.cpus.Overlaps(b.cpus) && !excused {
 				w.Fatalf("CPUs %s have two owners: %s and %s", a.cpus.Intersect(b.cpus), a.pod.Name, b.pod.Name)
 			}
@@ -456,6 +544,9 @@ func simulate(t *testing.T, seed int) {
 	case 2, 3:
 		w.UseCgroupV2()
 		w.partitions, w.Crun = seed&2 != 0, w.chance(50)
+	}
+	if seed&8 != 0 {
+		w.kubelet = w.ServePodResources()
 	}
 	w.FirstInstruction = w.verifyAtOnce
 	w.Put("config.yaml", w.enforcement())

@@ -89,6 +89,40 @@ func TestPodLevelResources(t *testing.T) {
 	})
 }
 
+func TestPodLevelResourcesWithAHelper(t *testing.T) {
+	cpuset.use(t)
+	resources := object{"cpu": "5", "memory": "256Mi"}
+	whole := object{"resources": object{"requests": resources, "limits": resources}}
+	main, helper := container{name: "main", cpu: "3"}, container{name: "helper"}
+	create(t, pod{name: "main-first", containers: []container{main, helper}, spec: whole},
+		pod{name: "helper-first", containers: []container{helper, main}, spec: whole})
+	want := pins{"main-first/main": 3, "main-first/helper": 0, "helper-first/main": 3, "helper-first/helper": 0}
+	s := cpuset.awaitPins(t, want)
+	startedOn(t, "helper-first/main", s.of("helper-first/main").cpus)
+	check.OK(t, equal("the CPUs of main that the later helper had", firstSeen(t, "main-first/helper")[0]&s.of("main-first/main").cpus, 0))
+}
+
+func TestPodResizedWhileInitRuns(t *testing.T) {
+	cpuset.use(t)
+	p := pod{
+		name:       "grown",
+		init:       []container{{name: "init", cpu: "1"}},
+		containers: []container{{name: "app", cpu: "2"}, {name: "second", cpu: "2"}},
+	}
+	create(t, p)
+	init := cpuset.awaitPins(t, pins{"grown/init": 1}).of("grown/init")
+	askToResize(t, "4", p)
+	eventually(t, func() error {
+		seen, err := get[struct {
+			Status struct{ ObservedGeneration int }
+		}](podsPath + p.name)
+		return errors.Join(err, equal("the generation that the kubelet has seen", seen.Status.ObservedGeneration, 2))
+	})
+	onNode(t, "kill -TERM %d", init.pid)
+	cpuset.awaitPins(t, pins{"grown/app": 4, "grown/second": 2})
+	onNode(t, nodeBinary+" verify")
+}
+
 func TestPodInitReuse(t *testing.T) {
 	inBothModes(t, func(t *testing.T, e enforcement) {
 		e.use(t)

@@ -58,6 +58,14 @@ func (e enforcement) stillPins(t *testing.T, before snapshot) {
 
 func TestRestartOfNode(t *testing.T) {
 	cpuset.use(t)
+	// With the spacer gone, a pod that was placed afresh would land on its CPUs.
+	create(t, guaranteed("spacer", "4"))
+	cpuset.awaitPins(t, pins{"spacer/app": 4})
+	create(t, guaranteed("large", "4"), guaranteed("small", "1"))
+	cpuset.awaitPins(t, pins{"spacer/app": 4, "large/app": 4, "small/app": 1})
+	remove(t, "spacer")
+	want := pins{"large/app": 4, "small/app": 1}
+	before := cpuset.awaitPins(t, want)
 	restarts := awaitPod(t, "resident", running).first().RestartCount
 	// Without its DaemonSet the plugin is sure to lose the race. Its checkpoint stays.
 	stopPlugin(t)
@@ -73,9 +81,13 @@ func TestRestartOfNode(t *testing.T) {
 	})
 	startedOn(t, "resident/app", allCPUs)
 
-	cpuset.use(t)
+	cpuset.install(t)
+	after := cpuset.awaitPins(t, want)
+	for _, name := range []string{"resident/app", "large/app", "small/app"} {
+		check.OK(t, equal("the CPUs of "+name+" after the reboot", after.of(name).cpus, before.of(name).cpus))
+	}
 	awaitStatus(t, func(s status) error {
 		return errors.Join(equal("late", s.of("resident/app").Late, true), equal("problems", fmt.Sprint(s.Problems), "[]"))
 	})
-	check.OK(t, equal("late pins", metric(t, "late_pins_total"), 1))
+	check.OK(t, equal("a late pin was counted", metric(t, "late_pins_total") >= 1, true))
 }

@@ -1,0 +1,175 @@
+package plugin
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/nritest"
+	"github.com/nri-cpupin/nri-cpupin/internal/podresources"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+)
+
+// Containers have 1 GiB unless a test says otherwise.
+func podMemory(gib int64) func(*api.PodSandbox) {
+	return func(p *api.PodSandbox) { p.Linux.PodResources.Memory.Limit = api.Int64(gib << 30) }
+}
+
+func memory(gib int64) func(*api.Container) {
+	return func(c *api.Container) { c.Linux.Resources.Memory.Limit = api.Int64(gib << 30) }
+}
+
+func TestResizedWhileInitRuns(t *testing.T) {
+	for _, setUp := range []setUp{noCgroups, withCgroups, withV2} {
+		for _, request := range []int{4000, 6000} {
+			n := serving(t, setUp)
+			pod := n.Pod("db", "", 4000, podMemory(2))
+			init := n.Run(pod, "init", 1000)
+			n.SetRequest(pod, request)
+			n.Finish(init)
+			a, b := n.Run(pod, "a", 4000), n.Run(pod, "b", 2000)
+			n.Want(a, "1-2,5-6", 0)
+			n.Want(b, "3,7", 0)
+		}
+	}
+}
+
+func TestResizedInCrashBackOff(t *testing.T) {
+	for _, wait := range []bool{false, true} {
+		n := serving(t, withV2)
+		crasher := n.App("crasher", 6000)
+		n.Die(crasher, 1)
+		n.Stop(crasher)
+		n.SetRequest(crasher.Pod, 2000)
+		if wait {
+			n.pass(time.Second)
+			if held := n.report().Containers[0].CPUs; held.Len() != 2 {
+				t.Errorf("it goes on holding %s", held)
+			}
+		}
+		n.Want(n.App("next", 4000), "2-3,6-7", 0)
+		n.Want(n.Run(crasher.Pod, "app", 2000), "1,5", 0)
+	}
+}
+
+func TestHelperThatNamesNoResources(t *testing.T) {
+	for _, helperFirst := range []bool{false, true} {
+		n := serving(t, withV2)
+		pod := n.Pod("mixed", "", 5000, podMemory(5))
+		var helper *nritest.Container
+		if helperFirst {
+			helper = n.Run(pod, "helper", 5000, memory(5))
+		}
+		main := n.Run(pod, "main", 3000)
+		if !helperFirst {
+			helper = n.Run(pod, "helper", 5000, memory(5))
+		}
+		debug := n.Run(pod, "debug", 5000, memory(5))
+		for range 2 {
+			own, _ := n.Has(main)
+			if r := n.report(); len(r.Containers) != 1 || r.Containers[0].CPUs.String() != own || r.SharedCPUs.Len() != 5 {
+				t.Fatalf("main runs on %s, and the status is %+v", own, r)
+			}
+			n.Want(helper, n.report().SharedCPUs.String(), 5000)
+			n.Want(debug, n.report().SharedCPUs.String(), 5000)
+			n.down()
+			n.up()
+		}
+	}
+}
+
+func TestPodInWhichNoContainerNamesResources(t *testing.T) {
+	n := serving(t, withV2)
+	pod := n.Pod("pooled", "", 2000)
+	a, b := n.Run(pod, "a", 2000), n.Run(pod, "b", 2000)
+	n.down()
+	n.up()
+	n.pass(time.Minute)
+	n.Want(a, "1,5", 0)
+	n.Want(b, "1,5", 0)
+}
+
+// The machine's NUMA nodes have CPUs 0-3,8-11 and 4-7,12-15.
+func TestDevicesFromTheKubelet(t *testing.T) {
+	n := newRig(t, "2x4x2", withV2, configured("alignment: {policy: single-numa-node, scope: pod}"))
+	kubelet := n.ServePodResources()
+	n.up()
+	var limited atomic.Int64
+	kubelet.Before(func(context.Context) error {
+		if limited.Add(1) <= 2 {
+			return grpcstatus.Error(codes.ResourceExhausted, "rejected by rate limit")
+		}
+		return nil
+	})
+	kubelet.Set("fwd", podresources.Pod{"sidecar": {}, "app": cpuset.New(1)})
+	pod := n.Pod("fwd", "", 5000, podMemory(2))
+	n.Want(n.Run(pod, "sidecar", 1000), "4", 0)
+	n.Want(n.Run(pod, "app", 4000), "5-6,13-14", 0)
+
+	n.down()
+	kubelet.Set("late", podresources.Pod{"app": cpuset.New(1)})
+	n.DeletePod(pod)
+	late := n.App("late", 2000)
+	n.up()
+	n.Want(late, "4,12", 0)
+}
+
+func TestKubeletThatDoesNotAnswer(t *testing.T) {
+	n := newRig(t, "2x4x2", withV2)
+	n.replyTime = 5 * time.Second
+	kubelet := n.ServePodResources()
+	n.up()
+	var answered atomic.Bool
+	kubelet.Before(func(ctx context.Context) error {
+		<-ctx.Done()
+		answered.Store(true)
+		return ctx.Err()
+	})
+	n.Want(n.App("db", 2000), "1,9", 0)
+	if answered.Load() {
+		t.Error("the create waited for the kubelet")
+	}
+}
+
+func TestPodsComeBackAfterAReboot(t *testing.T) {
+	sizes := []int{20, 20, 10, 10}
+	for _, order := range [][]int{{2, 3, 0, 1}, {3, 1, 2, 0}, {0, 1, 2, 3}} {
+		for _, pluginIsLate := range []bool{false, true} {
+			n := newRig(t, "2x16x2", withV2, configured("{reservedCPUs: '0,16,32,48', alignment: {policy: single-numa-node}}"))
+			n.up()
+			apps, had := make([]*nritest.Container, len(sizes)), make([]string, len(sizes))
+			for i, size := range sizes {
+				apps[i] = n.App(fmt.Sprint("pod", i), size*1000)
+				had[i], _ = n.Has(apps[i])
+			}
+			n.DeletePod(apps[0].Pod) // the shutdown has ended this one in good order
+			n.down()
+			for _, c := range apps[1:] {
+				n.LosePod(c.Pod)
+			}
+			n.ageCheckpoint()
+			if !pluginIsLate {
+				n.up()
+				n.down() // the preference outlasts the first save
+				n.up()
+			}
+			for _, i := range order {
+				pod := n.Pod(fmt.Sprint("pod", i), "", sizes[i]*1000, func(p *api.PodSandbox) { p.Uid = apps[i].Pod.Uid })
+				n.Finish(n.Run(pod, "init", 1000))
+				apps[i] = n.Run(pod, "app", sizes[i]*1000)
+			}
+			if pluginIsLate {
+				n.up()
+			}
+			for i, c := range apps {
+				n.Want(c, had[i], 0)
+			}
+		}
+	}
+}
