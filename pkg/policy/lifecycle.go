@@ -105,6 +105,7 @@ func (s *State) Stop(now time.Time, sandbox, id string, failed bool) []Decision 
 		}
 		s.end(p, c)
 		c.Displaced = c.Displaced || !failed && p.succeeded(c, now)
+		s.wantAgain(p, c)
 		if c.Displaced {
 			s.trimToBudget(p, []*Container{c})
 		}

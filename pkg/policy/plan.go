@@ -29,11 +29,11 @@ func (s *State) newPicker(p *Pod, c *Container, n needs, from source) *picker {
 
 // find returns the CPUs for c.
 func (k *picker) find(p *Pod, c *Container, keep cpuset.Set) (cpuset.Set, bool) {
-	if cpus, ok := k.asBefore(p, c); ok && keep.IsZero() {
-		return cpus, true
-	}
 	if !k.planPod(p, c, keep) {
 		return cpuset.Set{}, false
+	}
+	if cpus, ok := k.asBefore(p, c); ok && keep.IsZero() {
+		return cpus, true
 	}
 	return k.inheriting(keep, k.inherited.Intersect(k.pool), p.budget() > 0 && !k.extra)
 }

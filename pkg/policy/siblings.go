@@ -19,13 +19,17 @@ func (p *Pod) sourcesFor(c *Container, n needs) []source {
 	var first source
 	var stopped, mayHaveEnded []*Container
 	for _, other := range slices.Backward(p.Containers) {
+		mayGuess := !c.started || c.held().Overlaps(other.held()) // a resize borrows nothing
 		switch {
 		case other == c || other.held().IsZero():
 		case other.Stopped:
 			stopped = append(stopped, other)
 		case other.Inherits && !c.Inherits:
 			first.donors = append(first.donors, other)
-		case other.Inherits && c.Inherits, p.looksLikeItsInit(other, c), p.looksLikeItsInit(c, other):
+		case other.Inherits && c.Inherits:
+			first.lenders = append(first.lenders, other)
+		case !mayGuess:
+		case p.looksLikeItsInit(other, c), p.looksLikeItsInit(c, other):
 			first.lenders = append(first.lenders, other)
 		case !p.knownToRun(other) && other.started && p.pastBudget(c, n):
 			mayHaveEnded = append(mayHaveEnded, other)
@@ -87,15 +91,42 @@ func (s *State) needsOf(p *Pod, c *Container) (needs, error) {
 	if n.count == 0 || !c.Inherits {
 		return n, err
 	}
-	// The kubelet does not list a debug container, which has no claim beside those that it does list.
-	unlisted := len(p.AppNames) > 0 && !slices.Contains(p.AppNames, c.Name)
-	owner := p.find(func(other *Container) bool {
-		return other != c && !other.Stopped && other.Want > 0 && p.knownToRun(other) && (!other.Inherits || unlisted)
-	})
+	owner := p.find(func(other *Container) bool { return other != c && other.Want > 0 && p.outranks(other, c) })
 	if owner != nil {
 		return needs{why: yieldsTo(owner)}, nil
 	}
 	return n, nil
+}
+
+// outranks reports whether a container that inherits has to stay off the CPUs of owner.
+func (p *Pod) outranks(owner, c *Container) bool {
+	if len(p.AppNames) == 0 {
+		// Unless its tasks were seen, one that has started may be a finished init container.
+		return !owner.Stopped && !owner.Inherits && (p.TasksSeen || !owner.started)
+	}
+	if p.isDebug(c) {
+		return !owner.Displaced && slices.Contains(p.AppNames, owner.Name)
+	}
+	return !owner.Stopped && !owner.Inherits && slices.Contains(p.AppNames, owner.Name)
+}
+
+// isDebug reports whether c is none that the kubelet lists, and has come after all those.
+func (p *Pod) isDebug(c *Container) bool {
+	yetToCome := func(name string) bool { return p.named(name) == nil }
+	return !c.restarted && !slices.Contains(p.AppNames, c.Name) && !slices.ContainsFunc(p.AppNames, yetToCome)
+}
+
+// wantAgain lets those that gave way to a container have CPUs, now that it has turned out to be a finished init container.
+func (s *State) wantAgain(p *Pod, finished *Container) {
+	if finished.Failed || slices.Contains(p.AppNames, finished.Name) {
+		return
+	}
+	for _, c := range p.Containers {
+		if c.Inherits && !c.Stopped && c.Reason == yieldsTo(finished) {
+			n, _ := s.needsOf(p, c)
+			c.Want = n.count
+		}
+	}
 }
 
 func yieldsTo(owner *Container) string {
@@ -120,7 +151,7 @@ func (s *State) setBudget(p *Pod, milliCPU int) {
 	fell := milliCPU < p.MilliCPU
 	p.MilliCPU = milliCPU
 	for _, c := range p.Containers {
-		c.Inherits = c.Inherits && c.MilliCPU >= milliCPU // else it has grown to what its pod once had
+		c.Inherits = c.Inherits && (c.MilliCPU >= milliCPU || p.overlapped(c)) // else it has grown to what its pod once had
 	}
 	if !fell {
 		return
