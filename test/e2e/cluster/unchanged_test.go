@@ -291,7 +291,8 @@ func (a *album) rereadStatuses() {
 	// A status that has seen a later change to the spec is from the new kubelet.
 	toleration := object{"key": fmt.Sprint("reread-", time.Now().UnixNano()), "operator": "Exists"}
 	for _, name := range a.podNames() {
-		tolerations := append(awaitPod(a.t, name, running).Spec.Tolerations, toleration)
+		tolerations := awaitPod(a.t, name, running).Spec.Tolerations
+		tolerations = append(tolerations, toleration)
 		check.OK(a.t, send(http.MethodPatch, podsPath+name, object{"spec": object{"tolerations": tolerations}}))
 	}
 	for _, name := range a.podNames() {
