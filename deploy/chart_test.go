@@ -69,7 +69,12 @@ func TestManifestsMountHostRoot(t *testing.T) {
 // The documented command turns partitions off by removing args/1.
 func TestPatchInsertsOnlyTheSecondArgument(t *testing.T) {
 	patched := partitionPatch(t).list(container + ".args")
-	if got, want := slices.Delete(patched, 1, 2), manifest(t).list(container+".args"); !slices.Equal(got, want) {
+	// The patch also serves manifests without the host's root, so it leaves that to the environment.
+	want := slices.DeleteFunc(manifest(t).list(container+".args"), func(arg any) bool { return arg == "--host-root=/host" })
+	if manifest(t).named(container+".env", "NRI_CPUPIN_HOST_ROOT") == "" {
+		t.Error("the manifest has no NRI_CPUPIN_HOST_ROOT to stand in for --host-root")
+	}
+	if got := slices.Delete(patched, 1, 2); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -59,7 +59,7 @@ func simulateCommand(f *flags) *cobra.Command {
 pod events, and draws the map that status would. It needs no root or runtime.
 FILE may be - for standard input. A transcript has these commands:
 
-  ` + strings.ReplaceAll(simulate.Syntax, "\n", "\n  "),
+` + transcriptHelp(),
 		Example: `  nri-cpupin simulate --shape 2x32x2 deployment.yaml
   nri-cpupin simulate --sysfs-root saved/sys --config config.yaml pods.yaml
   echo 'create db/app 4' | nri-cpupin simulate --shape 1x8x2,l3=2 -`,
@@ -111,4 +111,14 @@ func (f *flags) simulatedNode(shape string, say func(string)) (*simulate.Node, e
 	node := simulate.New(t, cfg, say)
 	node.FixedMachine = shape != "" || f.set.Changed("sysfs-root")
 	return node, nil
+}
+
+// transcriptHelp lists the commands of a transcript, wrapped to suit a terminal.
+func transcriptHelp() string {
+	var page status.Page
+	for usage := range strings.SplitSeq(simulate.Syntax, "\n") {
+		verb, operands, _ := strings.Cut(usage, " ")
+		page.Item("  "+verb+" ", "%s", operands)
+	}
+	return page.String()
 }
