@@ -76,7 +76,12 @@ func TestRestartOfNode(t *testing.T) {
 		boot, err := tryNode(bootID)
 		return errors.Join(err, equal("rebooted", boot != oldBoot, true))
 	})
-	awaitPod(t, "resident", func(p podInfo) error {
+	// The node answers long before its kubelet has started the pods again.
+	check.Within(t, 3*patience, func() error {
+		p, err := get[podInfo](podsPath + "resident")
+		if err != nil {
+			return err
+		}
 		return errors.Join(equal("restarts", p.first().RestartCount, restarts+1), ready(p))
 	})
 	startedOn(t, "resident/app", allCPUs)
