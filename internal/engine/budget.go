@@ -54,7 +54,11 @@ func (e *Engine) readBudget(sb *sandbox) int {
 	}
 	// A weight stands for a range of requests. One that we know of is likelier than any other.
 	_, last := e.state.PodCPUs(sb.ID)
-	shown := e.conversionOf(ranges, sb.MilliCPU+sb.OverheadMilliCPU)
+	differs := func(known int) bool { return known > 0 && known != sb.MilliCPU }
+	if !differs(byQuota) && !differs(last) {
+		e.voteOnConversion(sb, ranges)
+	}
+	shown := e.likeliestConversion(ranges)
 	for _, known := range []int{byQuota, last, sb.MilliCPU} {
 		if known > 0 && shown.Has(known+sb.OverheadMilliCPU) {
 			return known
@@ -63,16 +67,32 @@ func (e *Engine) readBudget(sb *sandbox) int {
 	return roundest(shown.Least-sb.OverheadMilliCPU, shown.Most-sb.OverheadMilliCPU)
 }
 
-// conversionOf picks among the readings of a weight. A pod that is as it was created shows which the kubelet uses.
-func (e *Engine) conversionOf(ranges []cgroups.MilliCPURange, created int) cgroups.MilliCPURange {
-	matches := func(r cgroups.MilliCPURange) bool { return r.Has(created) }
-	if i := slices.IndexFunc(ranges, matches); i >= 0 && !slices.ContainsFunc(ranges[i+1:], matches) && e.weightConversion == nil {
-		e.weightConversion = &i
+// voteOnConversion counts, once for each pod, which conversions give its weight from the request that it was created with.
+// One pod proves nothing: resized from 500m to 1500m, it has the weight that the other conversion gives 500m.
+func (e *Engine) voteOnConversion(sb *sandbox, ranges []cgroups.MilliCPURange) {
+	if sb.hasVoted {
+		return
 	}
-	if e.weightConversion == nil {
-		return ranges[0]
+	sb.hasVoted = true
+	if e.conversionVotes == nil {
+		e.conversionVotes = map[int]int{}
 	}
-	return ranges[*e.weightConversion]
+	for i, r := range ranges {
+		if r.Has(sb.MilliCPU + sb.OverheadMilliCPU) {
+			e.conversionVotes[i]++
+		}
+	}
+}
+
+// likeliestConversion picks the reading of a weight that most pods bear out, or else the first.
+func (e *Engine) likeliestConversion(ranges []cgroups.MilliCPURange) cgroups.MilliCPURange {
+	best := 0
+	for i := range ranges {
+		if e.conversionVotes[i] > e.conversionVotes[best] {
+			best = i
+		}
+	}
+	return ranges[best]
 }
 
 // roundest returns the request in a range that people are likeliest to have written.

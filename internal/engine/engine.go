@@ -55,8 +55,8 @@ type Engine struct {
 	resizes  map[string]pendingResize // by container ID
 	refusals []node.Notice            // replaced, never written
 	counters node.Counters
-	// weightConversion is which of Tree.Requests' answers holds on this node, once that is known.
-	weightConversion *int
+	// conversionVotes counts the pods that bear out each way to convert a request to a weight.
+	conversionVotes map[int]int
 }
 
 // New makes the first state, and changes nothing on the node. The Engine must be closed.

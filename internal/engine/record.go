@@ -25,6 +25,7 @@ type sandbox struct {
 	witness string
 	// proposedBudget is the pod's request as its cgroup showed it at the last attempt at a resize.
 	proposedBudget int
+	hasVoted       bool // on how the kubelet converts a request to a weight
 }
 
 func newRecord() record {

@@ -173,3 +173,24 @@ func TestPodsComeBackAfterAReboot(t *testing.T) {
 		}
 	}
 }
+
+// At 1500m a pod has the weight that the quadratic conversion gives 500m.
+func TestOneResizedPodDoesNotDecideHowWeightsAreRead(t *testing.T) {
+	n := serving(t, withV2)
+	misleading := n.Pod("misleading", "", 500)
+	n.SetRequest(misleading, 1500)
+	n.SetCgroup(misleading.Linux.CgroupParent, "cpu.max", "max 100000") // as after a pin
+	n.Run(misleading, "app", 1000)
+
+	crasher := n.App("crasher", 4000)
+	n.Die(crasher, 1)
+	n.Stop(crasher)
+	n.SetRequest(crasher.Pod, 3000)
+	n.pass(time.Second)
+	for _, c := range n.report().Containers {
+		if c.Pod == "crasher" && c.CPUs.Len() == 3 {
+			return
+		}
+	}
+	t.Errorf("it does not hold 3 CPUs: %+v", n.report().Containers)
+}
