@@ -68,6 +68,16 @@ type role struct {
 	init     bool
 	done     bool
 	instance *nritest.Container // nil unless it runs
+	// stillborn is the request of its last instance, if that could not start and the plugin was not told.
+	stillborn int
+}
+
+// stranded is what stillborn instances hold beyond their requests. For all that the plugin knows, they may yet start.
+func (w *workload) stranded() (milliCPU int) {
+	for _, r := range w.roles {
+		milliCPU += max(r.stillborn-r.milliCPU, 0)
+	}
+	return milliCPU
 }
 
 func (w *workload) budget() (milliCPU int) {
@@ -140,7 +150,7 @@ func (w *world) reboot() {
 	w.delayed = nil
 	for _, p := range w.pods {
 		for _, r := range p.roles {
-			r.instance, r.done = nil, false
+			r.instance, r.done, r.stillborn = nil, false, 0
 		}
 		w.LosePod(p.PodSandbox)
 	}
@@ -187,8 +197,9 @@ func (w *world) sync(p *workload) {
 		case w.chance(5):
 			w.say("it cannot start, and nobody is told")
 			w.Exit(c, 0)
+			r.stillborn = r.milliCPU
 		default:
-			r.instance = c
+			r.instance, r.stillborn = c, 0
 			w.Launch(c)
 		}
 		return
@@ -230,7 +241,7 @@ func (w *world) delete(p *workload) {
 func (w *world) mayRefuse() bool { return !w.offline.IsZero() || !w.HasCgroups() || w.anyStale() }
 
 func (w *world) anyStale() bool {
-	return slices.ContainsFunc(w.pods, func(p *workload) bool { return p.stale })
+	return slices.ContainsFunc(w.pods, func(p *workload) bool { return p.stale || p.stranded() > 0 })
 }
 
 // resize is of a container that runs, has stopped, or has not been created yet.
@@ -467,7 +478,7 @@ func (w *world) verify() {
 	var runners []runner
 	budgets := map[string]int{}
 	for _, p := range w.pods {
-		budgets[p.Name] = max(p.budget(), p.staleBudget) / 1000
+		budgets[p.Name] = (max(p.budget(), p.staleBudget) + p.stranded()) / 1000
 		if !w.HasCgroups() {
 			budgets[p.Name] = simulatedCPUs
 		}
