@@ -74,9 +74,6 @@ func (e *Engine) voteOnConversion(sb *sandbox, ranges []cgroups.MilliCPURange) {
 		return
 	}
 	sb.hasVoted = true
-	if e.conversionVotes == nil {
-		e.conversionVotes = map[int]int{}
-	}
 	for i, r := range ranges {
 		if r.Has(sb.MilliCPU + sb.OverheadMilliCPU) {
 			e.conversionVotes[i]++

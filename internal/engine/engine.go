@@ -63,7 +63,8 @@ type Engine struct {
 func New(params Params, boot *Boot, inputs settings.Inputs) (*Engine, error) {
 	e := &Engine{
 		Params: params, queue: make(chan *job, queueLength), stopped: make(chan struct{}),
-		inputs: inputs, settings: &node.Settings{}, machine: boot.machine, record: newRecord(), resizes: map[string]pendingResize{},
+		inputs: inputs, settings: &node.Settings{}, machine: boot.machine, record: newRecord(),
+		resizes: map[string]pendingResize{}, conversionVotes: map[int]int{},
 	}
 	e.resolveSettings()
 	if err := e.restore(boot); err != nil {

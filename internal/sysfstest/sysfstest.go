@@ -95,12 +95,19 @@ func Real(t testing.TB, name string) string {
 	return filepath.Join(root, "sys")
 }
 
-// RealNames returns the names of the trees in RealDir.
-func RealNames(t testing.TB) []string {
+// OnRealMachines runs a subtest for each of the trees in RealDir, in parallel.
+func OnRealMachines(t *testing.T, test func(*testing.T, *topology.Topology)) {
 	t.Helper()
-	names, _ := filepath.Glob(filepath.Join(RealDir(t), "*.tar.gz"))
-	for i, name := range names {
-		names[i] = strings.TrimSuffix(filepath.Base(name), ".tar.gz")
+	archives, _ := filepath.Glob(filepath.Join(RealDir(t), "*.tar.gz"))
+	for _, archive := range archives {
+		name := strings.TrimSuffix(filepath.Base(archive), ".tar.gz")
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			machine, err := topology.Read(Real(t, name))
+			if err != nil {
+				t.Fatal(err)
+			}
+			test(t, machine)
+		})
 	}
-	return names
 }

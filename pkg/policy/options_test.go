@@ -47,18 +47,7 @@ func TestAPreferenceCausesNoRefusal(t *testing.T) {
 	for _, shape := range []string{"2x8x2,numa=2,l3=2", "4x4x2,numa=2"} {
 		t.Run(shape, func(t *testing.T) { wantNoRefusalByPreference(t, sysfstest.Shape(t, shape)) })
 	}
-	t.Run("real machines", func(t *testing.T) {
-		for _, name := range sysfstest.RealNames(t) {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				machine, err := topology.Read(sysfstest.Real(t, name))
-				if err != nil {
-					t.Fatal(err)
-				}
-				wantNoRefusalByPreference(t, machine)
-			})
-		}
-	})
+	t.Run("real machines", func(t *testing.T) { sysfstest.OnRealMachines(t, wantNoRefusalByPreference) })
 }
 
 func TestIsolatedAndOrdinaryCPUsAreMixedLast(t *testing.T) {

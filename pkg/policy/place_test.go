@@ -79,7 +79,8 @@ func unpin(s *State, name string) {
 	s.Drained(name)
 }
 
-// hasRoom reports whether n of free, all of one kind if that is possible, share a value of domain.
+// hasRoom reports whether n of free share a value of domain. Kinds of core are mixed only
+// if neither has room, and so are isolated and ordinary CPUs.
 func hasRoom(t *topology.Topology, free cpuset.Set, n int, domain func(topology.CPU) int) bool {
 	for _, kind := range []cpuset.Set{free.Minus(t.Efficiency), free.Intersect(t.Efficiency)} {
 		if kind.Len() >= n {
@@ -87,6 +88,14 @@ func hasRoom(t *topology.Topology, free cpuset.Set, n int, domain func(topology.
 			break
 		}
 	}
+	ordinary, isolated := free.Minus(t.Isolated), free.Intersect(t.Isolated)
+	if ordinary.Len() >= n || isolated.Len() >= n {
+		return fitsOneDomain(t, ordinary, n, domain) || fitsOneDomain(t, isolated, n, domain)
+	}
+	return fitsOneDomain(t, free, n, domain)
+}
+
+func fitsOneDomain(t *topology.Topology, free cpuset.Set, n int, domain func(topology.CPU) int) bool {
 	room := map[int]int{}
 	for _, cpu := range t.CPUs {
 		if free.Has(cpu.ID) && domain(cpu) != topology.Unknown {
@@ -147,17 +156,7 @@ func TestChurnSplitsNothingThatFits(t *testing.T) {
 		t.Logf("aligned: %.1f%%, first fit: %.1f%%", ours, firstFit)
 	}
 	t.Run("2x32x2,numa=2,l3=8", func(t *testing.T) { report(t, sysfstest.Shape(t, "2x32x2,numa=2,l3=8")) })
-	t.Run("real", func(t *testing.T) {
-		for _, name := range sysfstest.RealNames(t) {
-			t.Run(name, func(t *testing.T) {
-				top, err := topology.Read(sysfstest.Real(t, name))
-				if err != nil {
-					t.Fatal(err)
-				}
-				report(t, top)
-			})
-		}
-	})
+	t.Run("real", func(t *testing.T) { sysfstest.OnRealMachines(t, report) })
 }
 
 // With more nodes than are tried one by one, the answer is still the fewest and nearest.
