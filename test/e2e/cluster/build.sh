@@ -4,7 +4,7 @@
 
 kubernetes_version=1.34.3
 guest_packages=linux-image-cloud-amd64,systemd-sysv,udev,dbus,kmod,procps,iproute2,iptables,openssh-server
-guest_packages+=,containerd,runc,crun,conmon,containernetworking-plugins,skopeo,libsqlite3-0,busybox-static
+guest_packages+=,containerd,runc,crun,conmon,containernetworking-plugins,skopeo,libsqlite3-0,busybox-static,irqbalance
 
 tools=$cache/kubernetes-$kubernetes_version
 guest=$cache/debian13-$(cksum <<<"$guest_packages" | cut -d' ' -f1)

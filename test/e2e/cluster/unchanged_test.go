@@ -265,7 +265,10 @@ func (a *album) removePods() {
 		log, _ := tryHost("kubectl -n kube-system logs daemonset/nri-cpupin --tail 15; kubectl get pods -A")
 		a.t.Log(log)
 	}
-	remove(a.t, a.podNames()...)
+	// With all at once, containerd's deletes time out on an emulated node, and its retries fail for good.
+	for names := range slices.Chunk(a.podNames(), 4) {
+		remove(a.t, names...)
+	}
 }
 
 // expect sets how many CPUs the container app of each pod must have from now on.

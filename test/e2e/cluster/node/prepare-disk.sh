@@ -21,7 +21,7 @@ cat >"$tree/etc/systemd/network/eth.network" <<-END
 	Gateway=10.0.2.2
 END
 systemctl --root "$tree" -q enable systemd-networkd
-systemctl --root "$tree" -q disable containerd
+systemctl --root "$tree" -q disable containerd irqbalance
 systemctl --root "$tree" -q mask systemd-networkd-wait-online systemd-logind getty.target \
 	{apt-daily,apt-daily-upgrade,dpkg-db-backup,fstrim}.timer
 rm -f "$tree"/var/cache/apt/archives/*.deb
