@@ -24,13 +24,15 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 )
 
+const quietVariable = "NRI_CPUPIN_QUIET_CONTAINERS"
+
 // flags are accepted by every command, so that one set of them serves a node.
 type flags struct {
 	set *pflag.FlagSet
 
 	config, socket, stateDir, sysfsRoot, cgroupRoot, listen string
 	kubelet                                                 kubelet.Paths
-	enforcement, logLevel, logFormat, output                string
+	enforcement, quiet, logLevel, logFormat, output         string
 }
 
 func (f *flags) register(root *cobra.Command) {
@@ -46,6 +48,13 @@ func (f *flags) register(root *cobra.Command) {
 	f.set.StringVar(&f.kubelet.DropIns, "kubelet-config-dir", "", "the kubelet's drop-in `DIR` (default: its --config-dir)")
 	f.set.StringVar(&f.listen, "listen", "127.0.0.1:9842", "`ADDR` for /metrics, /healthz and /readyz; empty for none")
 	choose(root, f.set, &f.enforcement, "enforcement", "", "where the file sets none", config.CPUSet, config.Partition, config.Auto)
+	choose(root, f.set, &f.quiet, "quiet-containers", "", "quiet.containers where the file sets none", config.QuietNone, config.QuietOnRequest, config.QuietAll)
+	// A patch can add to a container's environment, and only replace its arguments.
+	if value := os.Getenv(quietVariable); value != "" {
+		if err := f.set.Set("quiet-containers", value); err != nil {
+			cobra.CheckErr(fmt.Errorf("%s: %w", quietVariable, err))
+		}
+	}
 	choose(root, f.set, &f.logLevel, "log-level", "", "least level to log", "info", "debug", "warn", "error")
 	choose(root, f.set, &f.logFormat, "log-format", "", "form of the log", "text", "json")
 }
@@ -91,7 +100,7 @@ func (f *flags) print(cmd *cobra.Command, value any, text func() string) error {
 }
 
 func (f *flags) configFile() config.File {
-	return config.File{Path: f.config, Named: f.set.Changed("config"), Enforcement: f.enforcement}
+	return config.File{Path: f.config, Named: f.set.Changed("config"), Enforcement: f.enforcement, Quiet: f.quiet}
 }
 
 func (f *flags) tree() *cgroups.Tree {

@@ -4,6 +4,8 @@ package config
 import (
 	"errors"
 	"fmt"
+	"path"
+	"slices"
 	"time"
 
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
@@ -18,6 +20,13 @@ const (
 	CPUSet    = "cpuset"
 	Partition = "partition"
 	Auto      = "auto"
+)
+
+// The values of Config.Quiet.Containers.
+const (
+	QuietNone      = "none"
+	QuietOnRequest = "on-request"
+	QuietAll       = "all"
 )
 
 // Config is the file. Its tags are the schema: "yaml" names a key, and "oneof" lists its values.
@@ -49,7 +58,13 @@ type Config struct {
 		Namespaces              []string `yaml:"namespaces,flow"`
 		AllowExtraCPUs          bool     `yaml:"allowExtraCPUs"`
 		AllowIsolatedPartitions bool     `yaml:"allowIsolatedPartitions"`
+		CRIO                    bool     `yaml:"crio"`
 	} `yaml:"annotations"`
+	Quiet struct {
+		Containers string `yaml:"containers" oneof:"none, on-request, all"`
+		Watchdog   bool   `yaml:"watchdog"`
+		Power      bool   `yaml:"power"`
+	} `yaml:"quiet"`
 	OrphanCleanup struct {
 		Enabled     bool          `yaml:"enabled"`
 		Interval    time.Duration `yaml:"interval"`
@@ -69,6 +84,7 @@ func Default() Config {
 	c.PolicyOptions.ByL3 = true
 	c.Alignment.Policy, c.Alignment.Scope = string(policy.BestEffort), "container"
 	c.Annotations.Namespaces = []string{"*"}
+	c.Quiet.Containers = QuietNone
 	c.OrphanCleanup.Enabled, c.OrphanCleanup.Interval, c.OrphanCleanup.GracePeriod = true, 30*time.Second, 2*time.Minute
 	return c
 }
@@ -85,6 +101,23 @@ func (c *Config) Options(reserved cpuset.Set) policy.Options {
 		AnnotatingNamespaces: c.Annotations.Namespaces, AllowExtraCPUs: c.Annotations.AllowExtraCPUs,
 		AllowIsolatedPartitions: c.Annotations.AllowIsolatedPartitions,
 	}
+}
+
+// Exempts reports whether a pod is never pinned, so that its annotations mean nothing.
+func (c *Config) Exempts(namespace, handler string) bool {
+	return matches(c.ExcludeNamespaces, namespace) || handler != "" && matches(c.SandboxedRuntimes, handler)
+}
+
+// MayAnnotate reports whether a namespace's pods may ask for anything.
+func (c *Config) MayAnnotate(namespace string) bool {
+	return matches(c.Annotations.Namespaces, namespace)
+}
+
+func matches(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := path.Match(pattern, name) // parsing has checked the pattern
+		return matched
+	})
 }
 
 // CheckCPUs validates reservedCPUs on one machine. Accepted is the reservation

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,7 @@ type File struct {
 	Path        string
 	Named       bool   // by the operator, so it must exist
 	Enforcement string // if not empty, replaces the default
+	Quiet       string // the same for quiet.containers
 }
 
 // Read returns the file's bytes, which are none if it may be missing and is.
@@ -31,9 +33,8 @@ func (f File) Read() ([]byte, error) {
 // Parse parses bytes that Read returned.
 func (f File) Parse(data []byte) (Config, error) {
 	defaults := Default()
-	if f.Enforcement != "" {
-		defaults.Enforcement = f.Enforcement
-	}
+	defaults.Enforcement = cmp.Or(f.Enforcement, defaults.Enforcement)
+	defaults.Quiet.Containers = cmp.Or(f.Quiet, defaults.Quiet.Containers)
 	c, err := Parse(data, defaults)
 	return c, f.Blame(err)
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/quiet/request"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
 )
@@ -13,6 +14,7 @@ import (
 func (e *Engine) describe(sb *sandbox) policy.Sandbox {
 	described := sb.Sandbox
 	if sb.Guaranteed {
+		described.Annotations = request.ForPolicy(&e.settings.Config, sb.Pod)
 		described.SeenMilliCPU, described.TasksSeen = e.readBudget(sb), e.Tree.Exists(sb.Cgroup)
 	}
 	return described

@@ -35,6 +35,10 @@ func (e *Engine) create(pod node.Pod, c node.Container) error {
 		return nil
 	}
 	e.watchForRival(sb.Pod, &c)
+	if err := e.checkQuietRequest(sb.Pod, c.Name); err != nil {
+		return e.refuseCreate(sb, c, err)
+	}
+	c.Quiet = node.Quiet{} // its environment is still the user's
 	if sb.Guaranteed {
 		e.record.edit(sb.ID)
 		sb.AppNames, sb.DeviceNodes = pod.AppNames, pod.DeviceNodes
@@ -51,17 +55,22 @@ func (e *Engine) create(pod node.Pod, c node.Container) error {
 		decisions, err = e.state.Create(e.Now(), e.describe(sb), c.Request)
 	}
 	if err != nil {
-		e.noteRefusal(err)
-		if e.settings.Enforcing() {
-			return err
-		}
-		e.record.addContainer(sb, c) // it will run all the same
-		e.syncPolicy()
-		return nil
+		return e.refuseCreate(sb, c, err)
 	}
 	e.record.addContainer(sb, c)
 	e.logDecisions(decisions)
 	e.forgetRefusal(sb.Namespace, sb.Name, c.Name)
+	return nil
+}
+
+// refuseCreate returns the refusal only where the plugin enforces.
+func (e *Engine) refuseCreate(sb *sandbox, c node.Container, refusal error) error {
+	e.noteRefusal(refusal)
+	if e.settings.Enforcing() {
+		return refusal
+	}
+	e.record.addContainer(sb, c) // it will run all the same
+	e.syncPolicy()
 	return nil
 }
 

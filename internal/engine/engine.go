@@ -28,6 +28,8 @@ type Params struct {
 	Now      func() time.Time
 	// WorkTime is how long one event may work on other pods' cgroups. The rest is done between events.
 	WorkTime time.Duration
+	// Governors returns the cpufreq governors that the CPUs offer.
+	Governors func() []string
 	// Publish is given each new View. It must not block.
 	Publish func(*node.View)
 }

@@ -58,6 +58,12 @@ func (r *record) edit(id string) *sandbox {
 	return sb
 }
 
+func (r *record) editAll() {
+	for id := range r.live {
+		r.edit(id)
+	}
+}
+
 // editContainer returns the latest instance of its name, or nil for any other.
 func (r *record) editContainer(sandboxID, id string) (*sandbox, *node.Container) {
 	sb := r.live[sandboxID]

@@ -32,6 +32,9 @@ func (e *Engine) applySettings() {
 	case !reflect.DeepEqual(e.settings.Options, old.Options):
 		e.logDecisions(e.state.SetOptions(e.settings.Options))
 	}
+	if !reflect.DeepEqual(e.settings.Config, old.Config) {
+		e.record.editAll() // quiet CPUs are granted by it
+	}
 	if e.settings.KubeletRunsStatic && !old.KubeletRunsStatic {
 		e.discardCheckpoint() // the kubelet is free to move every container now
 	}

@@ -155,8 +155,6 @@ func (e *Engine) restoreState(snap policy.Snapshot) {
 		state = policy.New(m.topology, m.usable, e.settings.Options)
 	}
 	e.state, e.store.stale = state, true
-	for id := range e.record.live {
-		e.record.edit(id)
-	}
+	e.record.editAll()
 	e.logDecisions(decisions)
 }

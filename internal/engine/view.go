@@ -63,6 +63,7 @@ func (e *Engine) place(pod *node.Pod) {
 		if e.settings.Resetting {
 			c.Placement = policy.Placement{Size: c.Placement.Size}
 		}
+		c.Quiet = e.grantQuiet(pod, c)
 	}
 	if e.settings.Resetting {
 		pod.Holding.CPUs = cpuset.Set{}

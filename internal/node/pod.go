@@ -20,6 +20,7 @@ type Pod struct {
 	Memory           int64 // its limit in bytes when it was created
 	// RuntimeSetsCPUs is set if the pod asks CRI-O for the cpuset of a workload.
 	RuntimeSetsCPUs bool
+	RunByCRIO       bool
 
 	Containers []Container // the latest instance of each name
 	Holding    policy.Holding
@@ -74,6 +75,7 @@ type Container struct {
 	ResizingSince time.Time
 
 	Placement policy.Placement
+	Quiet     Quiet
 	HadMems   bool // its cpuset.mems has been ours to set
 }
 

@@ -31,6 +31,8 @@ type Handler struct {
 	StateDir string
 	// ReplyTime bounds all that one reply waits for, together.
 	ReplyTime time.Duration
+	// BeforeStart is called once a container's start has been published, and holds back its first instruction.
+	BeforeStart func(context.Context, *node.Pod, *node.Container)
 	// Replied is told how long each reply took.
 	Replied func(event string, took time.Duration)
 
@@ -45,9 +47,9 @@ type runtimeInfo struct{ name, version string }
 
 func (r *runtimeInfo) String() string { return strings.TrimSpace(r.name + " " + r.version) }
 
-func (r *runtimeInfo) losesUpdatesOnRestart() bool {
-	return r != nil && strings.EqualFold(r.name, "cri-o")
-}
+func (r *runtimeInfo) isCRIO() bool { return r != nil && strings.EqualFold(r.name, "cri-o") }
+
+func (r *runtimeInfo) losesUpdatesOnRestart() bool { return r.isCRIO() }
 
 // AddCounts adds what the Handler counts itself.
 func (h *Handler) AddCounts(counters *node.Counters) {

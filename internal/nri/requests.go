@@ -35,14 +35,14 @@ func (h *Handler) checkOwnContainer(ctx context.Context, sandboxes []*api.PodSan
 	if j < 0 {
 		return nil
 	}
-	pod := podOf(sandboxes[j])
+	pod := h.podOf(sandboxes[j])
 	return h.Engine.NoteCPUSet(ctx, pod, h.containerOf(&pod, containers[i]))
 }
 
 // RunPodSandbox announces a pod.
 func (h *Handler) RunPodSandbox(ctx context.Context, sandbox *api.PodSandbox) error {
 	return h.answer(ctx, "RunPodSandbox", func(ctx context.Context) error {
-		pod := podOf(sandbox)
+		pod := h.podOf(sandbox)
 		err := h.Engine.RunPod(ctx, pod)
 		h.askKubelet(&pod)
 		return err
@@ -66,7 +66,7 @@ func (h *Handler) RemovePodSandbox(ctx context.Context, sandbox *api.PodSandbox)
 // CreateContainer adjusts a new container's spec, or refuses it.
 func (h *Handler) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) (adjust *api.ContainerAdjustment, updates []*api.ContainerUpdate, err error) {
 	err = h.answer(ctx, "CreateContainer", func(ctx context.Context) error {
-		pod := podOf(sandbox)
+		pod := h.podOf(sandbox)
 		c := h.newContainer(&pod, ctr)
 		outcome, err := h.Engine.Create(ctx, pod, c)
 		switch {
@@ -84,12 +84,18 @@ func (h *Handler) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, 
 // StartContainer comes before the container's first instruction. Its reply carries no updates.
 func (h *Handler) StartContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
 	return h.answer(ctx, "StartContainer", func(ctx context.Context) error {
-		pod := podOf(sandbox)
-		if known := h.Engine.View().Pod(pod.ID).Container(ctr.GetId()); known != nil {
-			return h.Engine.Start(ctx, pod, h.containerOf(&pod, ctr))
+		pod := h.podOf(sandbox)
+		describe := h.containerOf
+		if h.Engine.View().Pod(pod.ID).Container(ctr.GetId()) == nil {
+			describe = h.newContainer
 		}
-		c := h.newContainer(&pod, ctr)
-		return h.Engine.Start(ctx, pod, c)
+		c := describe(&pod, ctr)
+		err := h.Engine.Start(ctx, pod, c)
+		started := h.Engine.View().Pod(pod.ID)
+		if placed := started.Container(c.ID); placed != nil {
+			h.BeforeStart(ctx, started, placed)
+		}
+		return err
 	})
 }
 
@@ -107,7 +113,7 @@ func (h *Handler) UpdateContainer(ctx context.Context, sandbox *api.PodSandbox, 
 	err = h.answer(ctx, "UpdateContainer", func(ctx context.Context) error {
 		// This is how the static policy moves a container. A resize has shares.
 		if cpu := asked.GetCpu(); cpu.GetCpus() != "" && cpu.GetShares().GetValue() == 0 {
-			pod := podOf(sandbox)
+			pod := h.podOf(sandbox)
 			if err := h.Engine.NoteCPUSet(ctx, pod, h.containerOf(&pod, ctr)); err != nil {
 				return err
 			}
@@ -132,7 +138,7 @@ func (h *Handler) resizeOf(sandbox *api.PodSandbox, ctr *api.Container, resource
 	resize := engine.Resize{Sandbox: sandboxID(sandbox, ctr), Container: ctr.GetId()}
 	c := h.Engine.View().Pod(resize.Sandbox).Container(resize.Container)
 	if c == nil {
-		c = new(h.containerOf(new(podOf(sandbox)), ctr))
+		c = new(h.containerOf(new(h.podOf(sandbox)), ctr))
 	}
 	resize.Size, resize.Period = sizeAfter(c, resources)
 	return resize

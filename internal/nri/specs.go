@@ -114,9 +114,7 @@ func (s *specs) replyToCreate(tree *cgroups.Tree, outcome engine.Outcome) (*api.
 	if want.Quota < 0 && tree.MisreadsNoQuota(c.Cgroup) {
 		adjust.SetLinuxCPUQuota(0) // in a new spec this means none too
 	}
-	if !c.Placement.CPUs.IsZero() {
-		adjust.AddEnv(CPUsVariable, want.CPUs.String())
-	}
+	addEnvironment(adjust, c)
 	return adjust, updates
 }
 

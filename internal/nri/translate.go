@@ -10,6 +10,7 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/device"
 	"github.com/nri-cpupin/nri-cpupin/internal/input"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/internal/quiet/request"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
@@ -24,7 +25,7 @@ const (
 	oomGroupFile = "memory.oom.group"
 )
 
-func podOf(sandbox *api.PodSandbox) node.Pod {
+func (h *Handler) podOf(sandbox *api.PodSandbox) node.Pod {
 	cpu := sandbox.GetLinux().GetPodResources().GetCpu()
 	pod := node.Pod{
 		Sandbox: policy.Sandbox{
@@ -32,6 +33,7 @@ func podOf(sandbox *api.PodSandbox) node.Pod {
 			Handler: sandbox.GetRuntimeHandler(), MilliCPU: max(milliCPU(cpu), 0),
 		},
 		ByKubelet:        sandbox.GetAnnotations()["kubernetes.io/config.source"] != "",
+		RunByCRIO:        h.runtime.Load().isCRIO(),
 		HasQuota:         cpu.GetQuota().GetValue() > 0,
 		Memory:           sandbox.GetLinux().GetPodResources().GetMemory().GetLimit().GetValue(),
 		OverheadMilliCPU: max(milliCPU(sandbox.GetLinux().GetPodOverhead().GetCpu()), 0),
@@ -41,7 +43,7 @@ func podOf(sandbox *api.PodSandbox) node.Pod {
 	}
 	for key, value := range sandbox.GetAnnotations() {
 		pod.RuntimeSetsCPUs = pod.RuntimeSetsCPUs || strings.HasPrefix(key, "target.workload.openshift.io/")
-		if strings.HasPrefix(key, policy.AnnotationPrefix) {
+		if strings.HasPrefix(key, policy.AnnotationPrefix) || request.IsCRIOs(key) {
 			if pod.Annotations == nil {
 				pod.Annotations = map[string]string{}
 			}
@@ -72,12 +74,22 @@ func (h *Handler) containerOf(pod *node.Pod, ctr *api.Container) node.Container 
 		// An earlier release lifted quotas with one of 8192 CPUs, which the namespace is charged for.
 		c.FalseQuota = c.Spec.Quota < 0 && resources.GetCpu().GetQuota().GetValue() > 0
 		c.SizeMayBeStale = h.runtime.Load().losesUpdatesOnRestart()
-		c.HugePages = hugePages(resources)
+		c.HugePages, c.Quiet.Housekeeping = hugePages(resources), housekeepingCPUs(ctr.GetEnv())
 	}
 	c.Size, c.Period = sizeAfter(&c, resources)
 	// One that has merely grown to its pod's request has less memory than the pod.
 	c.Inherits = pod.Guaranteed && c.MilliCPU == pod.MilliCPU && c.Memory == pod.Memory
 	return c
+}
+
+// housekeepingCPUs returns what an earlier run of the plugin has told a container.
+func housekeepingCPUs(env []string) (cpus cpuset.Set) {
+	for _, variable := range env {
+		if list, found := strings.CutPrefix(variable, housekeepingVariable+"="); found {
+			cpus, _ = cpuset.Parse(list) // what cannot be read is chosen afresh
+		}
+	}
+	return cpus
 }
 
 func hugePages(resources *api.LinuxResources) (bytes map[int64]int64) {
@@ -152,7 +164,7 @@ func phaseOf(ctr *api.Container) node.Phase {
 func (h *Handler) inventory(sandboxes []*api.PodSandbox, containers []*api.Container) []node.Pod {
 	pods, byID := make([]node.Pod, len(sandboxes)), map[string]*node.Pod{}
 	for i, sandbox := range sandboxes {
-		pods[i] = podOf(sandbox)
+		pods[i] = h.podOf(sandbox)
 		byID[sandbox.GetId()] = &pods[i]
 	}
 	containers = slices.DeleteFunc(slices.Clone(containers), func(ctr *api.Container) bool {

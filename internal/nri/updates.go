@@ -17,6 +17,26 @@ import (
 // CPUsVariable tells a pinned container's processes the CPUs that it was created with.
 const CPUsVariable = "NRI_CPUPIN_CPUS"
 
+// These name the CPUs of a quiet container that still take interrupts.
+const (
+	housekeepingVariable     = "NRI_CPUPIN_HOUSEKEEPING_CPUS"
+	crioHousekeepingVariable = "OPENSHIFT_HOUSEKEEPING_CPUS"
+)
+
+func addEnvironment(adjust *api.ContainerAdjustment, c *node.Container) {
+	if c.Placement.CPUs.IsZero() {
+		return
+	}
+	adjust.AddEnv(CPUsVariable, c.Placement.CPUs.String())
+	if c.Quiet.Housekeeping.IsZero() {
+		return
+	}
+	adjust.AddEnv(housekeepingVariable, c.Quiet.Housekeeping.String())
+	if c.Quiet.ByCRIOAnnotation {
+		adjust.AddEnv(crioHousekeepingVariable, c.Quiet.Housekeeping.String())
+	}
+}
+
 // adjustmentFor returns what a new container's spec is given.
 func adjustmentFor(target enforce.Target) node.CgroupValues {
 	want := target.CgroupValues

@@ -18,6 +18,7 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/engine"
 	"github.com/nri-cpupin/nri-cpupin/internal/follow"
 	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/nri"
 	"github.com/nri-cpupin/nri-cpupin/internal/problems"
 	"github.com/nri-cpupin/nri-cpupin/internal/reaper"
@@ -104,6 +105,7 @@ func prepare(params Params) (*Plugin, *engine.Boot, error) {
 func (p *Plugin) assemble(boot *engine.Boot, inputs settings.Inputs) (err error) {
 	p.engine, err = engine.New(engine.Params{
 		Tree: p.Tree, Problems: p.problems, Log: p.Log, Now: p.Now, WorkTime: p.ReplyTime * 2 / 5, Publish: p.followers.Publish,
+		Governors: func() []string { return nil },
 	}, boot, inputs)
 	if err != nil {
 		return err
@@ -111,6 +113,7 @@ func (p *Plugin) assemble(boot *engine.Boot, inputs settings.Inputs) (err error)
 	p.handler = &nri.Handler{
 		Engine: p.engine, Tree: p.Tree, Devices: device.Locator{Sysfs: p.SysfsRoot, Proc: "/proc"}, Problems: p.problems, Log: p.Log,
 		Socket: p.Socket, StateDir: p.StateDir, ReplyTime: p.ReplyTime, Replied: p.Replied,
+		BeforeStart: func(context.Context, *node.Pod, *node.Container) {},
 	}
 	p.reaper = reaper.New(p.Tree, p.engine.View, p.Log)
 	return nil

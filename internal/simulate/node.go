@@ -12,6 +12,7 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/input"
 	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/internal/quiet/request"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
@@ -127,7 +128,7 @@ func (n *Node) create(p *pod, r policy.Request, start bool) (bool, error) {
 	sandbox := p.Sandbox
 	// One that inherits is no successor of a running container, which its cgroup would show.
 	sandbox.TasksSeen = sandbox.TasksSeen || r.Inherits
-	decisions, refusal := n.state.Create(n.now, sandbox, r)
+	decisions, refusal := n.admit(sandbox, r)
 	if refusal == nil {
 		p.instances[r.Name] = append(p.instances[r.Name], r.ID)
 		p.live[r.Name] = policy.Live{Sandbox: p.ID, Request: r, Started: start}
@@ -139,6 +140,16 @@ func (n *Node) create(p *pod, r policy.Request, start bool) (bool, error) {
 		}
 	}
 	return refusal == nil, n.finish(decisions, refusal)
+}
+
+// admit checks what the plugin checks before it asks the policy.
+func (n *Node) admit(sandbox policy.Sandbox, r policy.Request) ([]policy.Decision, error) {
+	described := &node.Pod{Sandbox: sandbox}
+	if _, err := request.Of(&n.config, described, r.Name); err != nil {
+		return nil, request.Refusal(described, r.Name, err)
+	}
+	sandbox.Annotations = request.ForPolicy(&n.config, described)
+	return n.state.Create(n.now, sandbox, r)
 }
 
 func (n *Node) stop(p *pod, name, id string, failed bool) error {

@@ -42,6 +42,8 @@ type Report struct {
 	KubeletSettingsValid bool          `json:"kubeletSettingsValid"`
 	Counters             node.Counters `json:"counters,omitzero"`
 
+	Quiet node.QuietState `json:"quiet,omitzero"`
+
 	// NUMAOf gives each online CPU's node, for metrics.
 	NUMAOf map[int]int `json:"-"`
 }
@@ -49,9 +51,10 @@ type Report struct {
 // Container is one container's assignment, and how it is enforced.
 type Container struct {
 	policy.Assignment
-	Alignment   string `json:"alignment,omitempty"` // the smallest domain that holds it: l3, numa, socket or none
-	Enforcement string `json:"enforcement,omitempty"`
-	Fallback    string `json:"fallback,omitempty"` // why it has no partition
+	Alignment   string     `json:"alignment,omitempty"` // the smallest domain that holds it: l3, numa, socket or none
+	Enforcement string     `json:"enforcement,omitempty"`
+	Fallback    string     `json:"fallback,omitempty"` // why it has no partition
+	Quiet       node.Quiet `json:"quiet,omitzero"`
 }
 
 // Key returns NAMESPACE/POD/NAME.

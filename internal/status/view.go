@@ -14,9 +14,13 @@ func FromView(view *node.View) Report {
 	slices.SortFunc(pods, func(a, b *node.Pod) int { return a.Holding.Arrival - b.Holding.Arrival })
 	var assignments []policy.Assignment
 	var hooked []string
+	quiet := map[string]node.Quiet{} // by container ID
 	for _, pod := range pods {
 		assignments = append(assignments, pod.Holding.Assignments...)
 		for c := range pod.Live {
+			if c.Quiet.Reason != "" || c.Quiet.ChangesNode() {
+				quiet[c.ID] = c.Quiet
+			}
 			if c.HookedGPU {
 				hooked = append(hooked, pod.Namespace+"/"+pod.Name+"/"+c.Name)
 			}
@@ -32,6 +36,7 @@ func FromView(view *node.View) Report {
 	r.Contested, r.HookedGPUs, r.Counters = view.Enforcement.Contested, hooked, view.Counters
 	for i := range r.Containers {
 		c := &r.Containers[i]
+		c.Quiet = quiet[c.ID]
 		if !c.Runs() || !s.Enforcing() {
 			continue
 		}

@@ -74,6 +74,11 @@ var annotationValues = map[string][]string{
 	"alignment":       {string(BestEffort), string(Restricted), string(SingleNUMANode)},
 	"alignment-scope": {"container", "pod"},
 	"partition":       {"root", "isolated"},
+
+	// These have no bearing on placement, so their values are the caller's to check.
+	"quiet":              nil,
+	"max-wakeup-latency": nil,
+	"governor":           nil,
 }
 
 // annotationsFor returns the values that apply to one container, by KEY.
@@ -95,7 +100,7 @@ func annotationsFor(annotations map[string]string, container string) (map[string
 		case !known:
 			return nil, fmt.Errorf("annotation %.100q is unknown; the keys are %s", name,
 				strings.Join(slices.Sorted(maps.Keys(annotationValues)), ", "))
-		case !slices.Contains(allowed, value):
+		case allowed != nil && !slices.Contains(allowed, value):
 			return nil, fmt.Errorf("annotation %.100q is %.40q; write one of %s", name, annotations[name], strings.Join(allowed, ", "))
 		}
 		values[key] = value
