@@ -35,7 +35,7 @@ func TestChartPartitionsEqualPatch(t *testing.T) {
 
 // "helm upgrade --reuse-values" from a chart without these values leaves them absent, as null does.
 func TestChartEqualsManifestWithAbsentValues(t *testing.T) {
-	compare(t, render(t, `{hostRoot: null, hostPaths: null, maxUnavailable: null, affinity: null, podLabels: null, podAnnotations: null,
+	compare(t, render(t, `{quiet: null, hostRoot: null, hostPaths: null, maxUnavailable: null, affinity: null, podLabels: null, podAnnotations: null,
   extraArgs: null, extraEnv: null, extraVolumes: null, extraVolumeMounts: null, podMonitor: null, prometheusRule: null}`), manifest(t))
 }
 
@@ -56,7 +56,8 @@ func TestManifestsMountHostRoot(t *testing.T) {
 				t.Errorf("--host-root is not the last of %q", args)
 			}
 			// These exist on every node, or are in /run or /var, which are writable where the root is not.
-			safe := []any{"/", "/sys/fs/cgroup", "/run/systemd", "/var/run/nri", "/var/lib/nri-cpupin"}
+			safe := []any{"/", "/sys/fs/cgroup", "/run/systemd", "/var/run/nri", "/var/lib/nri-cpupin",
+				"/proc/irq", "/proc/sys/kernel", "/sys/devices/virtual/workqueue", "/sys/devices/system/cpu"}
 			for path, value := range got {
 				if strings.HasSuffix(path, ".hostPath.path") && !slices.Contains(safe, value) {
 					t.Errorf("%s may be missing, and on a read-only file system", value)
@@ -102,6 +103,12 @@ func TestChartHostPaths(t *testing.T) {
 		{"{hostRoot: false, preset: k3s}", fields{kubelet: kubelet, dropIns: "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d"}, nil},
 		{"{hostRoot: false, preset: rke2}", fields{kubelet: kubelet, dropIns: "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d"}, nil},
 		{"{hostRoot: false, preset: microk8s}", fields{kubelet: "/var/snap/microk8s/common/var/lib/kubelet", dropIns: dropIns}, nil},
+		{"{hostRoot: false, quiet: true}", fields{
+			"/host": nil, kubelet: nil, "/host" + kubelet: kubelet, "/host" + dropIns: dropIns,
+			"/host/proc": "/proc", "/host/sys": "/sys", "/host/run": "/run", "/host/proc/irq": "/proc/irq",
+		}, []any{hostRoot}},
+		{"{hostRoot: false, quiet: true, hostPaths: {kubelet: /k, kubeletDropIns: /d}}", fields{"/host/k": "/k", "/host/d": "/d"},
+			[]any{"--kubelet-dir=/host/k", "--kubelet-config-dir=/host/d", hostRoot}},
 		{"{hostRoot: false, preset: microk8s, hostPaths: {nri: /n, kubelet: /k}}", fields{nri: "/n", kubelet: "/k"}, nil},
 	} {
 		t.Run(test.values, func(t *testing.T) {
@@ -116,8 +123,8 @@ func TestChartHostPaths(t *testing.T) {
 			if args := got.list(container + ".args")[1:]; !slices.Equal(args, test.args) {
 				t.Errorf("got the arguments %q, want %q", args, test.args)
 			}
-			if hasVariable := got.named(container+".env", "NRI_CPUPIN_HOST_ROOT") != ""; hasVariable != (sources["/host"] != nil) {
-				t.Error("NRI_CPUPIN_HOST_ROOT must be set exactly when /host is mounted")
+			if hasVariable := got.named(container+".env", "NRI_CPUPIN_HOST_ROOT") != ""; hasVariable != slices.Contains(test.args, hostRoot) {
+				t.Error("NRI_CPUPIN_HOST_ROOT must be set exactly when --host-root is")
 			}
 		})
 	}
@@ -245,6 +252,9 @@ pools:
 func TestChartRefusesBadValues(t *testing.T) {
 	for values, want := range map[string]string{
 		"partition: true":                            "partition",
+		"quiet: all":                                 "quiet",
+		"config: {quiet: {containers: some}}":        "containers",
+		"config: {quiet: {watchdog: 'false'}}":       "watchdog",
 		"preset: k4s":                                "preset",
 		"config: {mode: watch}":                      "mode",
 		"hostPaths: {nri: relative}":                 "nri",
@@ -327,7 +337,12 @@ func manifest(t *testing.T) fields {
 
 func partitionPatch(t *testing.T) fields {
 	t.Helper()
-	return parse(t, append(read(t, "partition-patch.yaml"), "kind: DaemonSet\nmetadata: {name: nri-cpupin}\n"...))
+	return patch(t, "partition-patch.yaml")
+}
+
+func patch(t *testing.T, file string) fields {
+	t.Helper()
+	return parse(t, append(read(t, file), "kind: DaemonSet\nmetadata: {name: nri-cpupin}\n"...))
 }
 
 func read(t *testing.T, file string) []byte {

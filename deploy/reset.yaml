@@ -56,6 +56,11 @@ spec:
             - {name: cgroup, mountPath: /sys/fs/cgroup}
             - {name: systemd, mountPath: /run/systemd, readOnly: true}
             - {name: host-root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            # To put back what was changed for quiet CPUs.
+            - {name: interrupts, mountPath: /host/proc/irq}
+            - {name: workqueues, mountPath: /host/sys/devices/virtual/workqueue}
+            - {name: cpus, mountPath: /host/sys/devices/system/cpu}
+            - {name: watchdog, mountPath: /host/proc/sys/kernel}
       volumes:
         - name: nri
           hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
@@ -67,3 +72,12 @@ spec:
           hostPath: {path: /run/systemd, type: DirectoryOrCreate}
         - name: host-root
           hostPath: {path: /, type: Directory}
+        - name: interrupts
+          hostPath: {path: /proc/irq, type: Directory}
+        - name: workqueues
+          hostPath: {path: /sys/devices/virtual/workqueue, type: Directory}
+        - name: cpus
+          hostPath: {path: /sys/devices/system/cpu, type: Directory}
+        # The directory, since this pod must start on a kernel without watchdog_cpumask too.
+        - name: watchdog
+          hostPath: {path: /proc/sys/kernel, type: Directory}

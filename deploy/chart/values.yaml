@@ -10,6 +10,10 @@ config:
 # Use cpuset partitions wherever a node supports them. Adds CAP_SYS_ADMIN.
 partitions: false
 
+# Keep interrupts and kernel work off the CPUs of pods that ask for it. Adds writable mounts, as
+# any setting in config.quiet does, and no capability. docs/install.md says how to turn it off again.
+quiet: false
+
 # Mount the node's root read-only, to find the kubelet's settings on any distribution.
 # With false, only the kubelet's two directories are mounted. See docs/security.md.
 hostRoot: true
@@ -23,7 +27,7 @@ hostPaths: {}
 # Its config is merged over the one above, which all other nodes run.
 #   poolLabel: example.com/pool
 #   pools:
-#     realtime: {partitions: true, config: {reservedCPUs: "0-3"}}
+#     realtime: {partitions: true, quiet: true, config: {reservedCPUs: "0-3"}}
 poolLabel: ""
 pools: {}
 

@@ -8,6 +8,18 @@
 {{- /* A path that is given gets its own mount: below /host, an absolute symlink in it would lead nowhere. */}}
 {{- $mountKubelet := or (not $hostRoot) ($values.hostPaths).kubelet }}
 {{- $mountDropIns := or (not $hostRoot) ($values.hostPaths).kubeletDropIns }}
+{{- /* Even "containers: none" keeps the mounts, which the plugin needs to put things back. */}}
+{{- $mountQuiet := or .quiet (.config).quiet }}
+{{- $mountWatchdog := ((.config).quiet).watchdog }}
+{{- /* runc mounts nothing inside /proc, so quiet CPUs need a /host. Without the node's root, it is made of parts. */}}
+{{- $hostParts := and $mountQuiet (not $hostRoot) }}
+{{- $hasHost := or $hostRoot $hostParts }}
+{{- $kubeletMount := "/var/lib/kubelet" }}
+{{- $dropInsMount := "/etc/kubernetes/kubelet.conf.d" }}
+{{- if $hostParts }}
+{{- $kubeletMount = print "/host" $paths.kubelet }}
+{{- $dropInsMount = print "/host" $paths.kubeletDropIns }}
+{{- end }}
 {{- $selector := dict "app.kubernetes.io/name" "nri-cpupin" "app.kubernetes.io/instance" .name }}
 {{- $annotations := dict
   "prometheus.io/scrape" "true"
@@ -69,24 +81,27 @@ spec:
             {{- if .partitions }}
             - --enforcement=auto
             {{- end }}
-            {{- if and $hostRoot $mountKubelet }}
-            - --kubelet-dir=/var/lib/kubelet
+            {{- if and $hasHost ($values.hostPaths).kubelet }}
+            - {{ print "--kubelet-dir=" $kubeletMount | quote }}
             {{- end }}
-            {{- if and $hostRoot $mountDropIns }}
-            - --kubelet-config-dir=/etc/kubernetes/kubelet.conf.d
+            {{- if and $hasHost ($values.hostPaths).kubeletDropIns }}
+            - {{ print "--kubelet-config-dir=" $dropInsMount | quote }}
             {{- end }}
             {{- range $values.extraArgs }}
             - {{ toJson . }}
             {{- end }}
-            {{- if $hostRoot }}
+            {{- if $hasHost }}
             - --host-root=/host
             {{- end }}
           env:
             - name: HOST_IP
               valueFrom:
                 fieldRef: {fieldPath: status.hostIP}
-            {{- if $hostRoot }}
+            {{- if $hasHost }}
             - {name: NRI_CPUPIN_HOST_ROOT, value: /host}
+            {{- end }}
+            {{- if .quiet }}
+            - {name: NRI_CPUPIN_QUIET_CONTAINERS, value: on-request}
             {{- end }}
             {{- range $values.extraEnv }}
             - {{ toJson . }}
@@ -125,10 +140,24 @@ spec:
             - {name: host-root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
             {{- if $mountKubelet }}
-            - {name: kubelet, mountPath: /var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            - {name: kubelet, mountPath: {{ quote $kubeletMount }}, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
             {{- if $mountDropIns }}
-            - {name: kubelet-drop-ins, mountPath: /etc/kubernetes/kubelet.conf.d, readOnly: true}
+            - {name: kubelet-drop-ins, mountPath: {{ quote $dropInsMount }}, readOnly: true}
+            {{- end }}
+            {{- if $hostParts }}
+            - {name: host-proc, mountPath: /host/proc, readOnly: true, mountPropagation: HostToContainer}
+            - {name: host-sys, mountPath: /host/sys, readOnly: true, mountPropagation: HostToContainer}
+            {{- /* Not /run/irqbalance, which is made anew whenever irqbalance starts. */}}
+            - {name: host-run, mountPath: /host/run, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
+            {{- if $mountQuiet }}
+            - {name: interrupts, mountPath: /host/proc/irq}
+            - {name: workqueues, mountPath: /host/sys/devices/virtual/workqueue}
+            - {name: cpus, mountPath: /host/sys/devices/system/cpu}
+            {{- end }}
+            {{- if $mountWatchdog }}
+            - {name: watchdog, mountPath: /host/proc/sys/kernel/watchdog_cpumask}
             {{- end }}
             {{- range $values.extraVolumeMounts }}
             - {{ toJson . }}
@@ -156,6 +185,26 @@ spec:
         {{- if $mountDropIns }}
         - name: kubelet-drop-ins
           hostPath: {path: {{ quote $paths.kubeletDropIns }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if $hostParts }}
+        - name: host-proc
+          hostPath: {path: /proc, type: Directory}
+        - name: host-sys
+          hostPath: {path: /sys, type: Directory}
+        - name: host-run
+          hostPath: {path: /run, type: Directory}
+        {{- end }}
+        {{- if $mountQuiet }}
+        - name: interrupts
+          hostPath: {path: /proc/irq, type: Directory}
+        - name: workqueues
+          hostPath: {path: /sys/devices/virtual/workqueue, type: Directory}
+        - name: cpus
+          hostPath: {path: /sys/devices/system/cpu, type: Directory}
+        {{- end }}
+        {{- if $mountWatchdog }}
+        - name: watchdog
+          hostPath: {path: /proc/sys/kernel/watchdog_cpumask, type: File}
         {{- end }}
         {{- range $values.extraVolumes }}
         - {{ toJson . }}
