@@ -21,6 +21,9 @@ var benchmarks = map[string]func(*bench){
 	"rest":       (*bench).rest,
 }
 
+// config keeps the plugin off this machine's interrupts, whatever the environment says.
+const config = "quiet: {containers: none}"
+
 type bench struct {
 	*node.Node
 	t      check.T
@@ -33,7 +36,7 @@ func main() {
 	if len(os.Args) != 2 || benchmarks[os.Args[1]] == nil {
 		t.Fatalf("usage: bench start|neighbours|rest")
 	}
-	b := &bench{Node: node.Start(t, node.Containerd), t: t, plugin: plugin.Install(t, node.Dir, "")}
+	b := &bench{Node: node.Start(t, node.Containerd), t: t, plugin: plugin.Install(t, node.Dir, config)}
 	fmt.Printf("\n== %s: %s, cgroup v%d, %d CPUs\n", os.Args[1], b.RuntimeVersion(), node.CgroupVersion(), b.CPUs.Size())
 	benchmarks[os.Args[1]](b)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/node"
@@ -15,12 +16,16 @@ const (
 )
 
 // probeColumns name the figures that the probe prints, in its order.
-var probeColumns = [...]string{"wake-up p50 (us)", "wake-up p99 (us)", "wake-up p99.9 (us)", "throughput (loops/s)"}
+var probeColumns = [...]string{
+	"wake-up p50 (us)", "wake-up p99 (us)", "wake-up p99.9 (us)", "throughput (loops/s)",
+	"polling: time lost (us/s)", "polling: gaps over 100 us", "polling: gaps over 1 ms", "polling: longest gap (us)",
+}
 
 // neighbours measures what a task gains from being pinned on a full node.
 func (b *bench) neighbours() {
 	fmt.Printf("A Guaranteed container with cpu: 1, beside %d Burstable pods that together\n", neighboursPerCPU*b.CPUs.Size())
 	fmt.Printf("request all the other CPUs: medians of %d runs.\n", neighbourRounds)
+	fmt.Printf("It sleeps, then computes, then polls the clock for 3 s. Gaps over 10 us are time lost.\n")
 	b.compareBeside("spinning", "while :; do :; done")
 	b.compareBeside("waking", `"$0" forever`)
 }
@@ -43,11 +48,18 @@ func (b *bench) compareBeside(kind, script string) {
 			samples[s][i] = append(samples[s][i], figure)
 		}
 	})
-	fmt.Printf("\n%-22s %12s %12s %7s\n", kind+" neighbours", "not pinned", "pinned", "ratio")
+	fmt.Printf("\n%-26s %12s %12s %7s\n", kind+" neighbours", "not pinned", "pinned", "ratio")
 	for i, name := range probeColumns {
 		base, ours := median(samples[withoutPlugin][i]), median(samples[withPlugin][i])
-		fmt.Printf("%-22s %12.0f %12.0f %7.2f\n", name, base, ours, ours/base)
+		fmt.Printf("%-26s %12.0f %12.0f %7s\n", name, base, ours, ratio(ours, base))
 	}
+}
+
+func ratio(ours, base float64) string {
+	if base == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.2f", ours/base)
 }
 
 // withProbe describes a container whose script finds the probe in $0.
@@ -63,8 +75,11 @@ func (b *bench) runProbe(s side, neighbour *node.Container) (figures [len(probeC
 	defer pod.Delete()
 	c := pod.RunSpec(b.withProbe("probe", 1000, `"$0" && sleep 2147483647`))
 	line := c.FirstLogLine()
-	if _, err := fmt.Sscan(line, &figures[0], &figures[1], &figures[2], &figures[3]); err != nil {
-		b.t.Fatalf("the probe printed %q: %v", line, err)
+	words := strings.NewReader(line)
+	for i := range figures {
+		if _, err := fmt.Fscan(words, &figures[i]); err != nil {
+			b.t.Fatalf("the probe printed %q: %v", line, err)
+		}
 	}
 	b.wantPlacement(c, s)
 	if both := c.CPUs().Intersection(neighbour.CPUs()); both.IsEmpty() != (s == withPlugin) {

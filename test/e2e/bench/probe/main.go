@@ -1,7 +1,11 @@
 // Command probe is the task that the neighbours benchmark runs in a container.
-// It prints how late it wakes up (p50, p99 and p99.9, in microseconds), and how
-// many loops a second it completes when it never sleeps. With the argument
-// "forever" it only works and sleeps in turn, as a neighbour that serves requests.
+// It prints how late it wakes up (p50, p99 and p99.9, in microseconds), how many
+// loops a second it completes when it never sleeps, and the gaps that it sees
+// when it polls: microseconds lost in a second, how many are over 100 us and over
+// 1 ms, and the longest in microseconds.
+//
+// With the argument "forever" it only works and sleeps in turn, as a neighbour
+// that serves requests.
 package main
 
 import (
@@ -19,6 +23,7 @@ const (
 	wakeUps  = 3000
 	slice    = 500 * time.Microsecond
 	busyTime = 2 * time.Second
+	pollTime = 3 * time.Second
 )
 
 // sink keeps the compiler from dropping the work.
@@ -41,7 +46,14 @@ func main() {
 	}
 	slices.Sort(delays)
 	permille := func(n int) int64 { return delays[wakeUps*n/1000].Microseconds() }
-	fmt.Println(permille(500), permille(990), permille(999), work(busyTime))
+	throughput := work(busyTime)
+
+	// Go preempts a goroutine every 10 ms. For a locked one that takes two thread switches, which would count as gaps.
+	runtime.UnlockOSThread()
+	began := time.Now()
+	seen := poll(pollTime, func() time.Duration { return time.Since(began) })
+	fmt.Println(permille(500), permille(990), permille(999), throughput,
+		seen.lostPerSecond().Microseconds(), seen.over100us, seen.over1ms, seen.longest.Microseconds())
 }
 
 // work computes for at least d, and returns the loops done in a second.
