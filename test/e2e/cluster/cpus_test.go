@@ -18,6 +18,8 @@ const (
 
 func (c cpus) count() int { return bits.OnesCount16(uint16(c)) }
 
+func (c cpus) lowest() int { return bits.TrailingZeros16(uint16(c)) }
+
 func (c cpus) highest() int { return bits.Len16(uint16(c)) - 1 }
 
 // String returns the kernel's list format.
@@ -39,6 +41,8 @@ func cpusOf(set k8s.CPUSet) (c cpus) {
 }
 
 func cpuRange(first, last int) cpus { return allCPUs << first & (allCPUs >> (15 - last)) }
+
+func coreOf(cpu int) cpus { return cpuRange(cpu&^1, cpu|1) }
 
 func (c *cpus) UnmarshalText(list []byte) error {
 	set, err := k8s.Parse(string(list))

@@ -10,6 +10,7 @@ type Status[CPUs any] struct {
 	Containers, Waiting            []Container[CPUs]
 	Refusals                       []struct{ Pod, Name string }
 	Problems                       []string
+	Quiet                          QuietState[CPUs]
 	StuckCgroups                   []struct {
 		Path  string
 		Tasks []struct{ Name string }
@@ -22,4 +23,19 @@ type Container[CPUs any] struct {
 	CPUs                   CPUs
 	Enforcement, OutOfLine string
 	Late                   bool
+	Quiet                  Quiet[CPUs]
+}
+
+// Quiet is what a Container gets besides its CPUs.
+type Quiet[CPUs any] struct {
+	CPUs, HousekeepingCPUs CPUs
+}
+
+// QuietState is how far the node is as its quiet containers need it.
+type QuietState[CPUs any] struct {
+	Containers string
+	Watchdog   bool
+	CPUs       CPUs
+	Faults     []string
+	LateStarts int
 }
