@@ -77,17 +77,27 @@ func (report collector) Collect(out chan<- prometheus.Metric) {
 	emit("stuck_cgroups", "Pod cgroups that cannot be removed.", len(r.StuckCgroups))
 	emit("panics_total", "Internal errors, each of which failed one request.", r.Counters.Panics)
 	emit("dropped_log_lines_total", "Log lines that were lost because nobody read them.", r.Counters.DroppedLogLines)
+	if r.Verification != nil {
+		emit("verify_ok", "1 if the kernel agrees with every assignment, and every quiet container is quiet.", flag[r.Verification.OK])
+		emit("verify_faults", "Lasting differences between the kernel and the assignments.", len(r.Verification.Faults))
+	}
+	emit("quiet_cpus", "CPUs that are to be free of interrupts and kernel work.", r.Quiet.CPUs.Len())
+	emit("quiet_moved_interrupts", "Interrupts that are kept off quiet CPUs.", r.Quiet.MovedInterrupts)
+	emit("quiet_faults", "Changes that quiet containers need and that could not be made.", len(r.Quiet.Faults))
+	emit("quiet_late_starts_total", "Containers that started before their CPUs were quiet.", r.Quiet.LateStarts)
 	for _, cause := range []policy.Cause{policy.NoRoom, policy.NotWholeCores, policy.NotAligned, policy.BadAnnotation} {
 		emit("refusals_total", "Creates and resizes refused.", r.Counters.Refusals[cause], "reason", string(cause))
 	}
 
 	aligned, fallbacks, outOfLine := map[string]int{"l3": 0, "numa": 0, "socket": 0, "none": 0}, 0, 0
+	quiet := 0
 	states, series := map[int]string{}, map[[6]string]int{}
 	for _, c := range r.Containers {
 		state := "held"
 		if c.Runs() {
 			state = "pinned"
 			aligned[c.Alignment]++
+			quiet += flag[!c.Quiet.CPUs.IsZero()]
 		}
 		for cpu := range c.CPUs.Union(c.Idle).All() {
 			states[cpu] = state
@@ -101,6 +111,7 @@ func (report collector) Collect(out chan<- prometheus.Metric) {
 	for alignment, count := range aligned {
 		emit("pinned_containers", "Pinned containers, by the smallest domain that holds each.", count, "alignment", alignment)
 	}
+	emit("quiet_containers", "Pinned containers that have quiet CPUs.", quiet)
 	emit("partition_fallbacks", "Pinned containers whose partition could not be made.", fallbacks)
 	emit("out_of_line_containers", "Pinned containers that follow the settings only at their next restart.", outOfLine)
 

@@ -34,6 +34,7 @@ func (r *Report) Draw(t *topology.Topology) string {
 		page.Item("Reserved:    ", "%s (from %s)", r.ReservedCPUs, r.ReservedFrom)
 	}
 	page.Item("Shared pool: ", "%s", r.SharedCPUs)
+	r.drawQuiet(&page)
 	r.drawMap(&page, t)
 	r.drawContainers(&page)
 
@@ -45,6 +46,9 @@ func (r *Report) Draw(t *topology.Topology) string {
 		return strings.TrimSuffix(s.Path+": "+s.Reason+": "+reaper.Describe(s.Tasks), ": ")
 	})
 	section(&page, "Orphaned cgroups, left by the dry run", r.OrphanCgroups, strings.TrimSpace)
+	if r.Verification != nil && r.Mode == node.Enforce {
+		section(&page, "The kernel disagrees", r.Verification.Faults, strings.TrimSpace)
+	}
 	section(&page, "Problems", r.Problems, strings.TrimSpace)
 	return page.String()
 }
@@ -75,7 +79,7 @@ func (r *Report) drawContainers(page *Page) {
 	for i, c := range r.Containers {
 		cpus := clip(c.CPUs, 23)
 		rows = append(rows, []string{ownerMark(i), cpus, string(c.State), c.Alignment, cmp.Or(c.Enforcement, "-"), c.Key()})
-		remarks := c.remarks()
+		remarks := append(c.remarks(), quietRemarks(c.Quiet)...)
 		if cpus != c.CPUs.String() && !c.CPUs.IsZero() {
 			remarks = append(remarks, "CPUs "+strings.ReplaceAll(c.CPUs.String(), ",", ", "))
 		}
@@ -134,6 +138,7 @@ func (r *Report) Explain(namespace, pod string) string {
 		if !c.Mems.IsZero() {
 			page.Item("  memory nodes: ", "%s", c.Mems)
 		}
+		r.explainQuiet(&page, c)
 		for _, remark := range c.remarks() {
 			page.Item("  note: ", "%s", remark)
 		}

@@ -43,9 +43,17 @@ type Report struct {
 	Counters             node.Counters `json:"counters,omitzero"`
 
 	Quiet node.QuietState `json:"quiet,omitzero"`
+	// Verification is nil until the running plugin has come to a verdict.
+	Verification *Verification `json:"verification,omitempty"`
 
 	// NUMAOf gives each online CPU's node, for metrics.
 	NUMAOf map[int]int `json:"-"`
+}
+
+// Verification is what the plugin found when it last compared the kernel with the assignments, as verify does.
+type Verification struct {
+	OK     bool     `json:"ok"`
+	Faults []string `json:"faults"` // those that have lasted
 }
 
 // Container is one container's assignment, and how it is enforced.
