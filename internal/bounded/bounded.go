@@ -24,6 +24,16 @@ func Start[T any](do func() T) *Call[T] {
 	return c
 }
 
+// Finished reports whether Wait would return at once.
+func (c *Call[T]) Finished() bool {
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
+	}
+}
+
 // Wait returns the function's value, or false if it is still running after limit.
 // It may be called again. A panic of the function becomes the caller's.
 func (c *Call[T]) Wait(limit time.Duration) (value T, finished bool) {

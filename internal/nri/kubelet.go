@@ -12,45 +12,63 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/podresources"
 )
 
-// questions is what the kubelet has been asked about Guaranteed pods: once for each, in the background.
+// questions is what the kubelet has been asked about Guaranteed pods, in the background: for each, until it has answered once.
 type questions struct {
 	mu        sync.Mutex
-	bySandbox map[string]*bounded.Call[podresources.Pod] // guarded by mu
+	bySandbox map[string]*question // guarded by mu
+}
+
+type question = bounded.Call[kubeletsWord]
+
+type kubeletsWord struct {
+	pod podresources.Pod
+	err error
+}
+
+func hasFailed(q *question) bool {
+	if !q.Finished() {
+		return false
+	}
+	word, _ := q.Wait(time.Second)
+	return word.err != nil
 }
 
 // kubeletTime is how long a reply waits for the kubelet: 90 ms of the usual 900.
 func (h *Handler) kubeletTime() time.Duration { return h.ReplyTime / 10 }
 
 // listPods returns no pods if the kubelet does not answer. Then the spec's devices and the policy's guesses serve.
-func (h *Handler) listPods(kubeletDir string) map[podresources.Name]podresources.Pod {
+func (h *Handler) listPods(kubeletDir string) (map[podresources.Name]podresources.Pod, error) {
 	pods, err := podresources.List(kubeletDir)
 	if err != nil {
 		h.Log.WithError(err).Debug("the kubelet's PodResources did not answer")
 	}
-	return pods
+	return pods, err
 }
 
 // askKubelet returns the question about a pod, which it asks if it is new. It returns nil if there is nobody to ask.
-func (h *Handler) askKubelet(pod *node.Pod) *bounded.Call[podresources.Pod] {
+func (h *Handler) askKubelet(pod *node.Pod) *question {
 	if !pod.Guaranteed {
 		return nil
 	}
 	q, view := &h.questions, h.Engine.View()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if asked := q.bySandbox[pod.ID]; asked != nil {
+	if asked := q.bySandbox[pod.ID]; asked != nil && !hasFailed(asked) {
 		return asked
 	}
 	if q.bySandbox == nil {
-		q.bySandbox = map[string]*bounded.Call[podresources.Pod]{}
+		q.bySandbox = map[string]*question{}
 	}
-	maps.DeleteFunc(q.bySandbox, func(id string, _ *bounded.Call[podresources.Pod]) bool { return view.Pod(id) == nil })
 	dir, name := view.Settings.KubeletDir, podresources.Name{Namespace: pod.Namespace, Name: pod.Name}
-	q.bySandbox[pod.ID] = bounded.Start(func() podresources.Pod {
+	if q.bySandbox[pod.ID] == nil {
+		maps.DeleteFunc(q.bySandbox, func(id string, _ *question) bool { return view.Pod(id) == nil })
+	}
+	q.bySandbox[pod.ID] = bounded.Start(func() kubeletsWord {
 		if _, err := os.Stat(podresources.Socket(dir)); err != nil {
-			return nil
+			return kubeletsWord{err: err}
 		}
-		return h.listPods(dir)[name]
+		pods, err := h.listPods(dir)
+		return kubeletsWord{pods[name], err}
 	})
 	return q.bySandbox[pod.ID]
 }
@@ -58,16 +76,19 @@ func (h *Handler) askKubelet(pod *node.Pod) *bounded.Call[podresources.Pod] {
 // addKubeletsWord waits briefly for the answer about a pod, and adds it to the pod and to one of its containers.
 func (h *Handler) addKubeletsWord(pod *node.Pod, c *node.Container) {
 	if asked := h.askKubelet(pod); asked != nil {
-		answer, _ := asked.Wait(h.kubeletTime())
-		describe(pod, answer)
-		locate(c, answer)
+		word, _ := asked.Wait(h.kubeletTime())
+		describe(pod, word.pod)
+		locate(c, word.pod)
 	}
 }
 
 // addKubeletsList is addKubeletsWord for all that a synchronisation lists.
 func (h *Handler) addKubeletsList(pods []node.Pod) {
 	dir := h.Engine.View().Settings.KubeletDir
-	listed, _ := bounded.Start(func() map[podresources.Name]podresources.Pod { return h.listPods(dir) }).Wait(h.kubeletTime())
+	listed, _ := bounded.Start(func() map[podresources.Name]podresources.Pod {
+		listed, _ := h.listPods(dir)
+		return listed
+	}).Wait(h.kubeletTime())
 	for i := range pods {
 		if pod := &pods[i]; pod.Guaranteed {
 			answer := listed[podresources.Name{Namespace: pod.Namespace, Name: pod.Name}]

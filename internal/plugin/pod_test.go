@@ -120,6 +120,18 @@ func TestDevicesFromTheKubelet(t *testing.T) {
 	n.Want(late, "4,12", 0)
 }
 
+func TestAKubeletThatWasAwayIsAskedAgain(t *testing.T) {
+	n := newRig(t, "2x4x2", withV2)
+	kubelet := n.ServePodResources()
+	n.up()
+	kubelet.Set("fwd", podresources.Pod{"app": cpuset.New(1)})
+	kubelet.Before(func(context.Context) error { return grpcstatus.Error(codes.Unavailable, "starting") })
+	pod := n.Pod("fwd", "", 2000, podMemory(2))
+	n.Finish(n.Run(pod, "init", 500))
+	kubelet.Before(nil)
+	n.Want(n.Run(pod, "app", 2000), "4,12", 0)
+}
+
 func TestKubeletThatDoesNotAnswer(t *testing.T) {
 	n := newRig(t, "2x4x2", withV2)
 	n.replyTime = 5 * time.Second
