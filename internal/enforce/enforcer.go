@@ -30,6 +30,8 @@ type Enforcer struct {
 	pods    map[string]*podGroups // by sandbox ID
 	due     map[string]bool       // pods whose cgroups may differ from their plan
 	untold  map[string]bool       // pods whose Targets have not been taken since they changed
+	// allUntold stands for every pod in untold, as after each change of the shared pool.
+	allUntold bool
 
 	changedNode bool
 	partitions  partitions
@@ -121,6 +123,7 @@ func (e *Enforcer) forget() {
 	clear(e.pods)
 	clear(e.due)
 	clear(e.untold)
+	e.allUntold = false
 	e.partitions.sweepDue = true
 }
 
@@ -144,8 +147,12 @@ func (e *Enforcer) mark(id string) {
 }
 
 func (e *Enforcer) markAll() {
+	e.allUntold = true
+	if !e.tree.HasCPUSets() {
+		return
+	}
 	for _, pod := range e.view.Pods {
-		e.mark(pod.ID)
+		e.due[pod.ID] = true
 	}
 }
 

@@ -35,9 +35,9 @@ func (e *Enforcer) Retell() {
 
 // TakeTargets returns the Targets that may have changed since it was last called.
 func (e *Enforcer) TakeTargets() []Target {
-	targets := make([]Target, 0, len(e.untold))
-	for id := range e.untold {
-		pod := e.view.Pod(id)
+	pods := e.takeUntold()
+	targets := make([]Target, 0, len(pods))
+	for _, pod := range pods {
 		if e.view.Settings.Options.Sandboxed(pod.Handler) {
 			continue
 		}
@@ -51,8 +51,20 @@ func (e *Enforcer) TakeTargets() []Target {
 			targets = append(targets, target)
 		}
 	}
-	clear(e.untold)
 	return targets
+}
+
+func (e *Enforcer) takeUntold() []*node.Pod {
+	pods := e.view.Pods
+	if !e.allUntold {
+		pods = make([]*node.Pod, 0, len(e.untold))
+		for id := range e.untold {
+			pods = append(pods, e.view.Pod(id))
+		}
+	}
+	clear(e.untold)
+	e.allUntold = false
+	return pods
 }
 
 func (e *Enforcer) target(view *node.View, pod *node.Pod, c *node.Container) Target {

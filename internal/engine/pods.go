@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
 )
@@ -37,7 +38,7 @@ func (e *Engine) admit(pod node.Pod) *sandbox {
 
 // endPredecessors ends the pod's other sandboxes, which the runtime may list as if they ran.
 func (e *Engine) endPredecessors(pod *node.Pod) {
-	for _, old := range e.record.live {
+	for _, old := range slices.Clone(e.record.byUID[pod.UID]) {
 		if samePod(old.Pod, pod) {
 			e.endPod(old.ID, "its pod has a new sandbox")
 		}

@@ -11,8 +11,9 @@ import (
 // record is the one record of which sandboxes and containers exist, or have ended.
 type record struct {
 	live       map[string]*sandbox // by ID
-	edited     map[string]bool     // since the last View; those that have ended too
-	unsurveyed map[string]bool     // whose cgroups have not been looked at yet
+	byUID      map[string][]*sandbox
+	edited     map[string]bool // since the last View; those that have ended too
+	unsurveyed map[string]bool // whose cgroups have not been looked at yet
 	ended      *tombstones
 	listed     []*node.Pod // in the last View
 }
@@ -30,18 +31,26 @@ type sandbox struct {
 
 func newRecord() record {
 	return record{
-		live: map[string]*sandbox{}, edited: map[string]bool{}, unsurveyed: map[string]bool{},
+		live: map[string]*sandbox{}, byUID: map[string][]*sandbox{}, edited: map[string]bool{}, unsurveyed: map[string]bool{},
 		ended: &tombstones{seed: maphash.MakeSeed()},
 	}
 }
 
 func (r *record) add(pod node.Pod) *sandbox {
+	r.remove(pod.ID)
 	sb := &sandbox{Pod: &pod}
 	r.live[pod.ID], r.edited[pod.ID] = sb, true
+	r.byUID[pod.UID] = append(r.byUID[pod.UID], sb)
 	return sb
 }
 
 func (r *record) remove(id string) {
+	if sb := r.live[id]; sb != nil {
+		r.byUID[sb.UID] = slices.DeleteFunc(r.byUID[sb.UID], func(other *sandbox) bool { return other == sb })
+		if len(r.byUID[sb.UID]) == 0 {
+			delete(r.byUID, sb.UID)
+		}
+	}
 	delete(r.live, id)
 	delete(r.unsurveyed, id)
 	r.edited[id] = true
