@@ -65,15 +65,20 @@ func (t *timed) medianMicroseconds() float64 {
 	return float64(t.took[len(t.took)/2]) / float64(time.Microsecond)
 }
 
-// BenchmarkReply compares the real binary's creates with the baseline's, turn by
-// turn. There is no cgroup tree, which is the slow case: every change is an update.
-func BenchmarkReply(b *testing.B) {
+// releaseCommand builds the binary as a release is built, which the test binary is not.
+func releaseCommand(b *testing.B, args ...string) *exec.Cmd {
 	binary := b.TempDir() + "/nri-cpupin"
-	build := exec.CommandContext(b.Context(), "go", "build", "-ldflags=-s -w", "-o", binary, ".")
+	build := exec.CommandContext(b.Context(), "go", "build", "-trimpath", "-ldflags=-s -w", "-o", binary, ".")
 	build.Env = append(build.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		b.Fatalf("%v: %s", err, out)
 	}
+	return exec.CommandContext(b.Context(), binary, args...)
+}
+
+// BenchmarkReply compares the real binary's creates with the baseline's, turn by
+// turn. There is no cgroup tree, which is the slow case: every change is an update.
+func BenchmarkReply(b *testing.B) {
 	for _, scale := range []int{1, 10} {
 		ours, other := newHost(b, fmt.Sprintf("%dx64x2,numa=4,l3=16", 2*scale)), newHost(b, "1x2x1")
 		populate := func(n *host) {
@@ -85,7 +90,7 @@ func BenchmarkReply(b *testing.B) {
 				n.Burstable(fmt.Sprint("resident-shared", i), 500)
 			}
 		}
-		ours.launch(exec.CommandContext(b.Context(), binary, ours.args("--listen", "127.0.0.1:0")...))
+		ours.launch(releaseCommand(b, ours.args("--listen", "127.0.0.1:0")...))
 		populate(ours)
 		cmd := command(b, other.Socket)
 		cmd.Env = append(cmd.Env, roleVariable+"="+ours.status().SharedCPUs.String())

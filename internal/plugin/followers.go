@@ -8,7 +8,9 @@ import (
 
 	"github.com/nri-cpupin/nri-cpupin/internal/follow"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/internal/quiet"
 	"github.com/nri-cpupin/nri-cpupin/internal/reaper"
+	"github.com/nri-cpupin/nri-cpupin/internal/verify"
 )
 
 const (
@@ -23,6 +25,10 @@ func (p *Plugin) addFollowers() {
 	p.followers.Add("the settings", follow.Func(p.pollSettings), follow.Every(pollInterval))
 	p.followers.Add("the state directory", p.stateDir, follow.Schedule{AtStart: true, Interval: follow.Every(pollInterval).Interval})
 	p.followers.Add("the reaper", p.reaper, follow.Schedule{Interval: reaper.Interval, OnChange: reaper.Wakes})
+	quietSchedule := follow.Schedule{Interval: follow.Every(quiet.Interval).Interval, OnChange: quiet.Wakes}
+	p.followers.Add("quiet CPUs", p.quiet, quietSchedule)
+	p.followers.Add("the notice to irqbalance", p.balancer, quietSchedule)
+	p.followers.Add("the verdict", p.verifier, follow.Schedule{AtStart: true, Interval: follow.Every(verify.PollInterval).Interval})
 	p.followers.Add("the notice to systemd", follow.Func(notifySystemd), follow.Schedule{OnChange: justConnected})
 }
 

@@ -18,13 +18,14 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/engine"
 	"github.com/nri-cpupin/nri-cpupin/internal/follow"
 	"github.com/nri-cpupin/nri-cpupin/internal/kubelet"
-	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/nri"
 	"github.com/nri-cpupin/nri-cpupin/internal/problems"
+	"github.com/nri-cpupin/nri-cpupin/internal/quiet"
 	"github.com/nri-cpupin/nri-cpupin/internal/reaper"
 	"github.com/nri-cpupin/nri-cpupin/internal/settings"
 	"github.com/nri-cpupin/nri-cpupin/internal/statedir"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
+	"github.com/nri-cpupin/nri-cpupin/internal/verify"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cgroups"
 )
 
@@ -62,6 +63,9 @@ type Plugin struct {
 	engine    *engine.Engine
 	handler   *nri.Handler
 	reaper    *reaper.Reaper
+	quiet     *quiet.Keeper
+	balancer  *quiet.Balancer
+	verifier  *verify.Follower
 	followers *follow.Runner
 }
 
@@ -105,7 +109,7 @@ func prepare(params Params) (*Plugin, *engine.Boot, error) {
 func (p *Plugin) assemble(boot *engine.Boot, inputs settings.Inputs) (err error) {
 	p.engine, err = engine.New(engine.Params{
 		Tree: p.Tree, Problems: p.problems, Log: p.Log, Now: p.Now, WorkTime: p.ReplyTime * 2 / 5, Publish: p.followers.Publish,
-		Governors: func() []string { return nil },
+		Governors: p.host().Governors,
 	}, boot, inputs)
 	if err != nil {
 		return err
@@ -113,8 +117,10 @@ func (p *Plugin) assemble(boot *engine.Boot, inputs settings.Inputs) (err error)
 	p.handler = &nri.Handler{
 		Engine: p.engine, Tree: p.Tree, Devices: device.Locator{Sysfs: p.SysfsRoot, Proc: "/proc"}, Problems: p.problems, Log: p.Log,
 		Socket: p.Socket, StateDir: p.StateDir, ReplyTime: p.ReplyTime, Replied: p.Replied,
-		BeforeStart: func(context.Context, *node.Pod, *node.Container) {},
+		BeforeStart: p.awaitQuiet,
 	}
+	p.quiet, p.balancer = quiet.NewKeeper(p.host(), p.StateDir), quiet.NewBalancer(p.host(), p.StateDir)
+	p.verifier = &verify.Follower{Tree: p.Tree, Host: p.host(), Report: p.Report, Now: p.Now, Log: p.Log}
 	p.reaper = reaper.New(p.Tree, p.engine.View, p.Log)
 	return nil
 }
@@ -133,6 +139,7 @@ func (p *Plugin) Run(ctx context.Context) error {
 // Close releases what the plugin holds open, and changes nothing on the node.
 func (p *Plugin) Close() {
 	p.engine.Close()
+	p.quiet.Close()
 	p.stateDir.Release()
 }
 
@@ -158,6 +165,8 @@ func (p *Plugin) Report() status.Report {
 	if err := p.Health(); err != nil {
 		r.Problems = append(r.Problems, err.Error())
 	}
+	r.Quiet = p.quietState()
+	r.Verification = p.verifier.Verdict()
 	r.AddOrphans(p.reaper.Report())
 	p.handler.AddCounts(&r.Counters)
 	r.Counters.DroppedLogLines = p.DroppedLogLines()

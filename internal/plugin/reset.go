@@ -8,6 +8,7 @@ import (
 
 	"github.com/nri-cpupin/nri-cpupin/internal/dirlock"
 	"github.com/nri-cpupin/nri-cpupin/internal/enforce"
+	"github.com/nri-cpupin/nri-cpupin/internal/engine"
 	"github.com/nri-cpupin/nri-cpupin/internal/follow"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
 )
@@ -19,13 +20,18 @@ const (
 )
 
 // Reset gives every container all CPUs and its quota back, and removes the partitions
-// and the checkpoint. It is one synchronisation with a View that pins nothing.
+// and the checkpoint, and ends quiet CPUs. It is one synchronisation with a View that pins nothing.
 func Reset(ctx context.Context, params Params) error {
 	p, boot, err := prepare(params)
 	if err != nil {
 		return err
 	}
 	defer p.stateDir.Release()
+	// Workqueues can have their CPUs back only once the partitions are gone.
+	return errors.Join(p.unpin(ctx, boot), p.restoreQuiet(ctx))
+}
+
+func (p *Plugin) unpin(ctx context.Context, boot *engine.Boot) error {
 	p.settings.Resetting = true
 	inputs, err := p.settings.Start(boot.Online(), boot.Before())
 	if err != nil {

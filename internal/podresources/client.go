@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	kubeletapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/unixsock"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
@@ -42,7 +43,7 @@ func List(kubeletDir string) (map[Name]Pod, error) {
 	defer cancel()
 	conn, err := grpc.NewClient("passthrough:kubelet", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", Socket(kubeletDir))
+			return unixsock.Dial(ctx, Socket(kubeletDir))
 		}))
 	if err != nil {
 		return nil, err

@@ -22,10 +22,14 @@ const (
 )
 
 // InterruptMask returns the file of one interrupt.
-func InterruptMask(irq int) string { return InterruptsDir + "/" + strconv.Itoa(irq) + "/smp_affinity_list" }
+func InterruptMask(irq int) string {
+	return InterruptsDir + "/" + strconv.Itoa(irq) + "/smp_affinity_list"
+}
 
 // ResumeLatency returns the file of one CPU's wake-up latency.
-func ResumeLatency(cpu int) string { return fmt.Sprintf("%s/cpu%d/power/pm_qos_resume_latency_us", CPUsDir, cpu) }
+func ResumeLatency(cpu int) string {
+	return fmt.Sprintf("%s/cpu%d/power/pm_qos_resume_latency_us", CPUsDir, cpu)
+}
 
 // FrequencyPolicy returns a directory that several CPUs may share.
 func FrequencyPolicy(cpu int) string { return fmt.Sprintf("%s/cpu%d/cpufreq", CPUsDir, cpu) }

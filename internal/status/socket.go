@@ -1,16 +1,17 @@
 package status
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
-	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/dirlock"
+	"github.com/nri-cpupin/nri-cpupin/internal/unixsock"
 	"github.com/nri-cpupin/nri-cpupin/pkg/checkpoint"
 	"github.com/nri-cpupin/nri-cpupin/pkg/topology"
 )
@@ -21,36 +22,10 @@ const (
 	socketTime = 5 * time.Second
 )
 
-// viaDir names the socket through its open directory, since a socket's path may have only 107 bytes.
-func viaDir(stateDir string, use func(dir string) error) error {
-	dir, err := os.Open(stateDir)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/", dir.Fd()))
-}
-
 // Serve answers each connection to the socket in stateDir with one report, until
 // the returned listener is closed. Only the socket's owner can connect.
 func Serve(stateDir string, report func() Report) (net.Listener, error) {
-	var listener *net.UnixListener
-	err := viaDir(stateDir, func(dir string) (err error) {
-		// It gets its name only once it is private.
-		temp := dir + SocketName + ".tmp"
-		_ = os.Remove(temp) // left by a crash, if there at all
-		if listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: temp}); err != nil {
-			return err
-		}
-		listener.SetUnlinkOnClose(false)
-		if err = os.Chmod(temp, 0o600); err == nil {
-			err = os.Rename(temp, dir+SocketName)
-		}
-		if err != nil {
-			return errors.Join(err, listener.Close())
-		}
-		return nil
-	})
+	listener, err := unixsock.Listen(filepath.Join(stateDir, SocketName))
 	if err != nil {
 		return nil, err
 	}
@@ -84,16 +59,7 @@ var ErrNothingKnown = errors.New("the plugin is not running, and has saved no as
 
 // Fetch asks the running plugin for its report, or reads the checkpoint if it is down.
 func Fetch(stateDir string, t *topology.Topology) (Report, error) {
-	var r Report
-	err := viaDir(stateDir, func(dir string) error {
-		conn, err := net.DialTimeout("unix", dir+SocketName, socketTime)
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		_ = conn.SetDeadline(time.Now().Add(socketTime))
-		return json.NewDecoder(conn).Decode(&r)
-	})
+	r, err := ask(stateDir)
 	switch {
 	case err == nil:
 		return r, nil
@@ -103,6 +69,19 @@ func Fetch(stateDir string, t *topology.Topology) (Report, error) {
 		return Report{}, fmt.Errorf("%w (%w); if that lasts, read its log and restart it", ErrNoAnswer, err)
 	}
 	return fromCheckpoint(stateDir, t)
+}
+
+func ask(stateDir string) (r Report, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), socketTime)
+	defer cancel()
+	conn, err := unixsock.Dial(ctx, filepath.Join(stateDir, SocketName))
+	if err != nil {
+		return r, err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(socketTime))
+	err = json.NewDecoder(conn).Decode(&r)
+	return r, err
 }
 
 func fromCheckpoint(stateDir string, t *topology.Topology) (r Report, err error) {

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/quiet"
+	"github.com/nri-cpupin/nri-cpupin/internal/quiettest"
+	"github.com/nri-cpupin/nri-cpupin/internal/sysfstest"
+)
+
+// allQuietHost has interrupts that are spread over 16 CPUs, and settings that make every pinned container quiet.
+func allQuietHost(t testing.TB, interrupts int) (*host, *quiettest.Tree) {
+	n := newHost(t, "2x4x2")
+	tree := quiettest.New(t, n.Dir+"/host", sysfstest.Shape(t, "2x4x2"))
+	for irq := range interrupts {
+		tree.AddInterrupt(irq, strconv.Itoa(irq%16))
+	}
+	n.Put("config.yaml", "quiet: {containers: all}")
+	return n, tree
+}
+
+func awaitCondition(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("waited in vain for ", what)
+		}
+	}
+}
+
+func TestQuietCPUsGoBackAfterKills(t *testing.T) {
+	n, tree := allQuietHost(t, 200)
+	before, rng := tree.Values(), rand.New(rand.NewPCG(15, 15))
+	for i := range 10 {
+		n.up()
+		plugin, dead := n.plugin, make(chan struct{})
+		time.AfterFunc(time.Duration(rng.IntN(30_000))*time.Microsecond, func() {
+			_ = plugin.Process.Kill()
+			_ = plugin.Wait()
+			close(dead)
+		})
+		pod := n.Pod(fmt.Sprint("pod", i), "", 4000)
+		if c, err := n.Create(pod, "app", 4000); err == nil { // a dying plugin may fail it
+			n.Start(c)
+		}
+		<-dead
+		n.LosePod(pod)
+	}
+	n.up()
+	n.App("last", 2000)
+	awaitCondition(t, "quiet CPUs", func() bool { return tree.Get(quiet.DefaultMask) == "0000fdfd" })
+	_ = n.plugin.Process.Kill()
+	_ = n.plugin.Wait()
+	if r := n.status(); r.Quiet.CPUs.String() != "1,9" || r.Containers[0].Quiet.CPUs.String() != "1,9" {
+		t.Errorf("without the plugin, the status is %+v", r)
+	}
+	run(t, 0, n.args("reset"))
+	tree.WantValues(before)
+}
+
+func TestInterruptsAndIRQBalanceAreFollowedUnasked(t *testing.T) {
+	n, tree := allQuietHost(t, 16)
+	n.up()
+	c := n.App("dpdk", 2000)
+	awaitCondition(t, "quiet CPUs", func() bool { return tree.Get(quiet.DefaultMask) == "0000fdfd" })
+	tree.Put(quiet.InterruptMask(3), "1-3")
+	tree.AddInterrupt(99, "8-9")
+	daemon := tree.StartIRQBalance(7, "")
+	awaitCondition(t, "the next look", func() bool {
+		return tree.Get(quiet.InterruptMask(3)) == "2-3" && tree.Get(quiet.InterruptMask(99)) == "8" && daemon.Told() == "1,9"
+	})
+	n.DeletePod(c.Pod)
+	awaitCondition(t, "the way back", func() bool { return tree.Get(quiet.InterruptMask(3)) == "1-3" && daemon.Told() == "1,9 NULL" })
+}
+
+// BenchmarkQuietAtRest gives the real binary's share of one CPU over a minute, with a quiet container and 2,000 interrupts.
+func BenchmarkQuietAtRest(b *testing.B) {
+	n, tree := allQuietHost(b, 2000)
+	n.launch(releaseCommand(b, n.args()...))
+	n.Server.AwaitPlugin(b)
+	n.App("dpdk", 4000)
+	tree.StartIRQBalance(7, "")
+	awaitCondition(b, "quiet CPUs", func() bool { return n.status().Quiet.IRQBalance != "" })
+	before := cpuTime(b, n.plugin.Process.Pid)
+	for b.Loop() {
+		time.Sleep(time.Minute)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(100*(cpuTime(b, n.plugin.Process.Pid)-before).Seconds()/b.Elapsed().Seconds(), "%CPU")
+}
+
+func cpuTime(t testing.TB, pid int) (total time.Duration) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
+	if len(threads) == 0 {
+		t.Skip("NOT RUN: this kernel keeps no schedstat")
+	}
+	for _, file := range threads {
+		data, _ := os.ReadFile(file) // a thread may have ended
+		nanoseconds, _, _ := strings.Cut(string(data), " ")
+		spent, _ := strconv.ParseInt(nanoseconds, 10, 64)
+		total += time.Duration(spent)
+	}
+	return total
+}

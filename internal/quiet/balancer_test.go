@@ -1,0 +1,91 @@
+package quiet_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/internal/quiet"
+	"github.com/nri-cpupin/nri-cpupin/internal/quiettest"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+)
+
+type balancerRig struct {
+	*rig
+	balancer *quiet.Balancer
+	daemon   *quiettest.IRQBalance
+	now      time.Time
+}
+
+// newBalancerRig has an irqbalance that bans CPU 15 by itself, and a quiet container on CPU 2.
+func newBalancerRig(t *testing.T) *balancerRig {
+	r := &balancerRig{rig: newRig(t), now: time.Unix(1, 0)}
+	r.daemon = r.StartIRQBalance(7, "15")
+	r.restartPlugin()
+	r.pinQuiet("a", "2")
+	r.wantTold("2,15")
+	return r
+}
+
+func (r *balancerRig) restartPlugin() {
+	r.balancer = quiet.NewBalancer(r.Host, r.stateDir)
+	r.balancer.UseClock(func() time.Time { return r.now })
+}
+
+func (r *balancerRig) wantTold(want string) {
+	r.Helper()
+	if problems := r.problemsOf(r.balancer); problems != "" || r.daemon.Told() != want {
+		r.Fatalf("irqbalance was told %q, want %q: %s", r.daemon.Told(), want, problems)
+	}
+}
+
+func (r *balancerRig) letItScan() {
+	r.daemon.Scan()
+	r.now = r.now.Add(time.Minute)
+}
+
+func TestIRQBalanceIsToldOnceAndKeepsItsOwnBan(t *testing.T) {
+	r := newBalancerRig(t)
+	r.wantTold("2,15")
+	r.letItScan()
+	r.wantTold("2,15")
+	clear(r.pods)
+	r.wantTold("2,15 NULL")
+	r.pinQuiet("b", "3") // while it still shows our last ban
+	r.restartPlugin()
+	r.wantTold("2,15 NULL 3,15")
+	if err := quiet.Restore(t.Context(), r.Host, r.stateDir, r.machine); err != nil || r.daemon.Told() != "2,15 NULL 3,15 NULL" {
+		t.Errorf("after a reset it has been told %q: %v", r.daemon.Told(), err)
+	}
+	r.wantNoJournal()
+}
+
+func TestIRQBalanceIsToldAgainAfterItsRestart(t *testing.T) {
+	r := newBalancerRig(t)
+	r.daemon.Stop()
+	r.wantTold("2,15")
+	r.daemon = r.StartIRQBalance(9, "14")
+	r.wantTold("2,14")
+}
+
+func TestABanThatTheOperatorTellsSurvives(t *testing.T) {
+	r := newBalancerRig(t)
+	r.daemon.Command("settings cpus 9")
+	r.letItScan()
+	r.wantTold("2,15 9 2,9")
+	clear(r.pods)
+	r.wantTold("2,15 9 2,9 9")
+}
+
+func TestIRQBalanceIsSparedAListThatWouldCrashIt(t *testing.T) {
+	r := newBalancerRig(t)
+	var ids []int
+	for id := 100; id < 400; id += 2 {
+		ids = append(ids, id)
+	}
+	r.pin("b", cpuset.New(ids...), node.Quiet{CPUs: cpuset.New(ids...)})
+	if problems := r.problemsOf(r.balancer); !strings.Contains(problems, "IRQBALANCE_BANNED_CPULIST") || r.daemon.Told() != "2,15" {
+		t.Errorf("it was told %q: %s", r.daemon.Told(), problems)
+	}
+}

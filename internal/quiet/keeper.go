@@ -1,0 +1,257 @@
+// Package quiet keeps interrupts and kernel work off the CPUs of quiet containers, and sets their
+// wake-up latency and governor.
+//
+// Nothing is undone event by event. Each knob's value is computed from its original and all
+// containers that there are now, and the original is in a journal before the knob is changed.
+package quiet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+)
+
+const (
+	// Interval is the time between looks, so an interrupt that is new or was moved back is gone within 5 s.
+	Interval = 4 * time.Second
+
+	journalName = "quiet.json"
+	// A pass that has written is followed by one that reads back, and that one may find a new interrupt.
+	maxPasses = 3
+	// stubborn is the number of runs after which a knob that does not take its value is a fault.
+	stubborn = 3
+)
+
+// Keeper is the follower that writes the kernel's files. Only State and Await may be called beside Reconcile.
+type Keeper struct {
+	host    Host
+	journal journal[ledger]
+	unsaved bool
+	scanner scanner
+	write   func(file, value string) error
+
+	// settled is the goal that all interrupts met at the last pass, if they did.
+	settled *goal
+	misses  map[string]int // by file, the runs in a row that it has not taken its value
+	progress
+}
+
+// NewKeeper returns a Keeper, which must be closed. It touches nothing until a container is quiet, or its journal says that one was.
+func NewKeeper(host Host, stateDir string) *Keeper {
+	return &Keeper{
+		host: host, journal: journal[ledger]{path: filepath.Join(stateDir, journalName)}, scanner: scanner{host: host}, write: host.write,
+		progress: progress{advanced: make(chan struct{})},
+	}
+}
+
+// Close releases what the Keeper holds open, and changes nothing on the node.
+func (k *Keeper) Close() { k.scanner.close() }
+
+// A run is what one call of Reconcile has found.
+type run struct {
+	faults, limits []string
+	failed         map[string]error // by file; not tried again in this run
+	written        []string         // by the last pass
+}
+
+// Reconcile is part of follow.Follower.
+func (k *Keeper) Reconcile(_ context.Context, view *node.View) []node.Problem {
+	// Until the runtime has listed its pods, it is not known which are quiet.
+	if view.Runtime.Synchronizations == 0 {
+		return nil
+	}
+	g, r := goalOf(view), &run{failed: map[string]error{}}
+	err := k.journal.load()
+	switch {
+	case err != nil:
+		r.faults = []string{"nothing is changed, since the journal cannot be read: " + err.Error()}
+	case !view.Settings.Enforcing():
+		g = goal{}
+		if len(k.journal.content.Changes) > 0 {
+			r.limits = []string{"earlier changes stay in mode " + string(view.Settings.Mode) + "; to undo them, stop the plugin and run nri-cpupin reset"}
+		}
+	default:
+		k.converge(&g, r)
+	}
+	if k.journal.damage != nil {
+		r.limits = append(r.limits, fmt.Sprintf("the journal was not used: %v; what had been changed stays so until a reboot", k.journal.damage))
+	}
+	k.publish(g.grants(), k.state(view, &g, r))
+	var problems []node.Problem
+	for i, message := range slices.Concat(r.faults, r.limits) {
+		problems = append(problems, node.Problem{Topic: fmt.Sprintf("quiet %03d", i), Message: "quiet CPUs: " + message})
+	}
+	return problems
+}
+
+func (k *Keeper) converge(g *goal, r *run) {
+	for range maxPasses {
+		k.pass(g, r)
+		if len(r.written) == 0 {
+			break
+		}
+	}
+	misses := map[string]int{}
+	for _, file := range r.written {
+		misses[file] = k.misses[file] + 1
+		if misses[file] >= stubborn {
+			r.failed[file] = fmt.Errorf("%s does not take the value that is written to it", k.host.Path(file))
+		}
+	}
+	k.misses = misses
+	if len(r.failed) > 0 {
+		r.faults = append(r.faults, describeFailures(r.failed))
+	}
+	if k.journal.content.empty() {
+		k.scanner.close()
+	}
+}
+
+// pass reads the knobs, records in the journal what it is about to write, and writes it.
+func (k *Keeper) pass(g *goal, r *run) {
+	book := &k.journal.content
+	s := survey{host: k.host, goal: g, book: book}
+	s.planAll()
+	r.faults, r.limits, r.written = s.faults, s.limits, nil
+	interrupts := k.surveyInterrupts(g, s.knobs, r)
+	k.record(g, s.knobs, interrupts)
+	if err := k.saveJournal(); err != nil {
+		r.faults = append(r.faults, "nothing more is changed, since the journal cannot be saved: "+err.Error())
+		k.settled = nil
+		// What goes back needs no record.
+		interrupts, s.knobs = slices.DeleteFunc(interrupts, leavesOriginal), slices.DeleteFunc(s.knobs, leavesOriginal)
+	}
+	for _, knob := range slices.Concat(s.knobs, interrupts) {
+		if knob.needsWrite() && r.failed[knob.file] == nil {
+			k.writeKnob(knob, r)
+		}
+	}
+}
+
+func leavesOriginal(k *knob) bool { return k.target != k.Original }
+
+// surveyInterrupts returns no knobs if all are known to be right.
+func (k *Keeper) surveyInterrupts(g *goal, others []*knob, r *run) []*knob {
+	book := &k.journal.content
+	if g.quiet.IsZero() && len(book.Changes) == 0 {
+		return nil
+	}
+	changed, err := k.scanner.scan()
+	if err != nil {
+		k.settled = nil
+		if !g.quiet.IsZero() || book.movedInterrupts() > 0 {
+			r.faults = append(r.faults, "the interrupts cannot be read; check --host-root: "+err.Error())
+		}
+		return nil
+	}
+	othersRight := !slices.ContainsFunc(others, (*knob).needsWrite)
+	if !changed && othersRight && reflect.DeepEqual(k.settled, g) {
+		return nil
+	}
+	present := map[string]bool{DefaultMask: true}
+	interrupts := k.scanner.inOrder()
+	for _, irq := range interrupts {
+		present[InterruptMask(irq.number)] = !irq.managed && !irq.refused
+	}
+	for file := range book.Changes {
+		if strings.HasPrefix(file, InterruptsDir) && !present[file] {
+			k.unsaved = book.forget(file) || k.unsaved
+		}
+	}
+	knobs := planInterrupts(g, book, interrupts)
+	k.settled = nil
+	if othersRight && !slices.ContainsFunc(knobs, (*knob).needsWrite) {
+		k.settled = g
+	}
+	return knobs
+}
+
+func (k *Keeper) record(g *goal, others, interrupts []*knob) {
+	book := &k.journal.content
+	note := func(knob *knob, evenUnchanged bool) {
+		if next := knob.next(); len(next.Written) > 0 || evenUnchanged {
+			k.unsaved = book.set(knob.file, next) || k.unsaved
+		} else {
+			k.unsaved = book.forget(knob.file) || k.unsaved
+		}
+	}
+	for _, knob := range others {
+		note(knob, false)
+	}
+	// While the default mask is ours, the ledger lists all interrupts. So one that it lacks is new, and may have inherited that mask.
+	_, defaultIsOurs := book.Changes[DefaultMask]
+	for _, knob := range interrupts {
+		note(knob, defaultIsOurs)
+	}
+	if grants := g.grants(); !maps.EqualFunc(grants, book.Containers, sameGrant) || book.Watchdog != g.watchdog {
+		book.Containers, book.Watchdog, k.unsaved = grants, g.watchdog, true
+	}
+}
+
+func (k *Keeper) saveJournal() error {
+	var err error
+	switch {
+	case k.journal.content.empty():
+		err = k.journal.remove()
+	case k.unsaved || !k.journal.exists():
+		err = k.journal.save()
+	}
+	k.unsaved = err != nil
+	return err
+}
+
+func (k *Keeper) writeKnob(knob *knob, r *run) {
+	err := k.write(knob.file, knob.target)
+	irq := k.scanner.byFile(knob.file)
+	switch {
+	case err == nil:
+		r.written = append(r.written, knob.file)
+	case irq != nil && errors.Is(err, fs.ErrNotExist): // it has just gone
+	case irq != nil && (errors.Is(err, unix.EIO) || errors.Is(err, unix.EPERM)):
+		irq.refused = true
+		r.written = append(r.written, knob.file) // so that another pass takes it out of the ledger
+	default:
+		r.failed[knob.file] = err
+	}
+}
+
+// describeFailures names one, since thousands can have the same cause.
+func describeFailures(failed map[string]error) string {
+	err := failed[slices.Min(slices.Collect(maps.Keys(failed)))]
+	message := err.Error()
+	if len(failed) > 1 {
+		message += fmt.Sprintf(", and %d more files could not be changed", len(failed)-1)
+	}
+	switch {
+	case errors.Is(err, unix.EROFS), errors.Is(err, fs.ErrPermission):
+		message += "; mount it writable, as deploy/quiet-patch.yaml does"
+	case errors.Is(err, unix.ENOSPC):
+		message += "; the other CPUs have no interrupt vectors left, so give the devices fewer queues or leave more CPUs shared"
+	}
+	return message
+}
+
+func (k *Keeper) state(view *node.View, g *goal, r *run) node.QuietState {
+	state := node.QuietState{
+		Containers: view.Settings.Config.Quiet.Containers, Watchdog: view.Settings.Config.Quiet.Watchdog,
+		CPUs: g.quiet, MovedInterrupts: k.journal.content.movedInterrupts(), Faults: r.faults,
+	}
+	for number, irq := range k.scanner.byIRQ {
+		if irq.refused {
+			state.ManagedInterrupts = append(state.ManagedInterrupts, number)
+		}
+	}
+	slices.Sort(state.ManagedInterrupts)
+	return state
+}

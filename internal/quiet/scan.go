@@ -1,0 +1,141 @@
+package quiet
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// A scanner reads all interrupts' masks. The kernel announces no change to them, so this is done every few
+// seconds. Their files stay open meanwhile: opening one costs five times as much as reading it.
+type scanner struct {
+	host   Host
+	byIRQ  map[int]*interrupt
+	buffer []byte
+}
+
+type interrupt struct {
+	number int
+	fd     int // closed if the process may have no more files open
+	mask   string
+	// managed is set if only the kernel can move it. Older kernels tell that only by refusing a write.
+	managed, refused bool
+}
+
+const (
+	closed = -1
+	// longestMask is every other one of 8,192 CPUs, as a list.
+	longestMask = 24 << 10
+)
+
+// scan reports whether any interrupt has come, gone or moved since it was last called.
+func (s *scanner) scan() (changed bool, err error) {
+	dir, err := os.Open(s.host.Path(InterruptsDir))
+	if err != nil {
+		return false, err
+	}
+	defer dir.Close()
+	var system unix.Statfs_t
+	var limit unix.Rlimit
+	names, err := dir.Readdirnames(0)
+	if err := errors.Join(err, unix.Fstatfs(int(dir.Fd()), &system), unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)); err != nil {
+		return false, err
+	}
+	if s.byIRQ == nil {
+		s.byIRQ, s.buffer = map[int]*interrupt{}, make([]byte, longestMask)
+	}
+	// In procfs a file that has gone fails to read. In a plain tree it reads on.
+	plain := system.Type != unix.PROC_SUPER_MAGIC
+	for number, irq := range s.byIRQ {
+		before := irq.mask
+		if irq.fd == closed || plain && unlinked(irq.fd) || s.read(irq) != nil {
+			irq.close()
+			delete(s.byIRQ, number)
+		}
+		changed = changed || irq.mask != before || s.byIRQ[number] == nil
+	}
+	for _, name := range names {
+		number, notANumber := strconv.Atoi(name)
+		if notANumber != nil || s.byIRQ[number] != nil {
+			continue
+		}
+		irq, err := s.open(number)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EIO) {
+			continue // it has gone meanwhile
+		} else if err != nil {
+			return true, err
+		}
+		if uint64(len(s.byIRQ)) >= limit.Cur/2 {
+			irq.close()
+		}
+		s.byIRQ[number], changed = irq, true
+	}
+	return changed, nil
+}
+
+func (s *scanner) open(number int) (*interrupt, error) {
+	file := s.host.Path(InterruptMask(number))
+	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: file, Err: err}
+	}
+	irq := &interrupt{number: number, fd: fd}
+	var info unix.Stat_t
+	if err := errors.Join(unix.Fstat(fd, &info), s.read(irq)); err != nil {
+		irq.close()
+		return nil, &fs.PathError{Op: "read", Path: file, Err: err}
+	}
+	irq.managed = info.Mode&unix.S_IWUSR == 0
+	return irq, nil
+}
+
+func (s *scanner) read(irq *interrupt) error {
+	n, err := unix.Pread(irq.fd, s.buffer, 0)
+	if err != nil {
+		return err
+	}
+	if mask := bytes.TrimSpace(s.buffer[:n]); string(mask) != irq.mask {
+		irq.mask = string(mask)
+	}
+	return nil
+}
+
+func unlinked(fd int) bool {
+	var info unix.Stat_t
+	return unix.Fstat(fd, &info) != nil || info.Nlink == 0
+}
+
+// inOrder returns the interrupts of the last scan.
+func (s *scanner) inOrder() []*interrupt {
+	return slices.SortedFunc(maps.Values(s.byIRQ), func(a, b *interrupt) int { return a.number - b.number })
+}
+
+func (s *scanner) close() {
+	for _, irq := range s.byIRQ {
+		irq.close()
+	}
+	s.byIRQ, s.buffer = nil, nil
+}
+
+func (irq *interrupt) close() {
+	if irq.fd != closed {
+		_ = unix.Close(irq.fd) // it was only read
+	}
+	irq.fd = closed
+}
+
+// byFile returns nil for a file that is no interrupt's mask.
+func (s *scanner) byFile(file string) *interrupt {
+	number, err := strconv.Atoi(path.Base(path.Dir(file)))
+	if err != nil {
+		return nil
+	}
+	return s.byIRQ[number]
+}

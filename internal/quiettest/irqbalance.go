@@ -1,0 +1,78 @@
+package quiettest
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/unixsock"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+)
+
+// IRQBalance speaks as version 1.9.4 does. It shows a new ban only after Scan.
+type IRQBalance struct {
+	listener net.Listener
+
+	mu     sync.Mutex
+	own    string   // guarded by mu; from its environment
+	told   []string // guarded by mu
+	shown  string   // guarded by mu
+	latest string   // guarded by mu
+}
+
+// StartIRQBalance serves until Stop, or the end of the test.
+func (tree *Tree) StartIRQBalance(pid int, ownBan string) *IRQBalance {
+	tree.must(os.MkdirAll(tree.Path("run/irqbalance"), 0o755))
+	listener, err := unixsock.Listen(tree.Path(fmt.Sprintf("run/irqbalance/irqbalance%d.sock", pid)))
+	tree.must(err)
+	d := &IRQBalance{listener: listener, own: ownBan, shown: ownBan, latest: ownBan}
+	tree.t.Cleanup(d.Stop)
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			buffer := make([]byte, 500)
+			n, _ := conn.Read(buffer)
+			_, _ = conn.Write([]byte(d.Command(string(buffer[:n]))))
+			_ = conn.Close()
+		}
+	}()
+	return d
+}
+
+// Stop leaves the socket behind, as a crash does.
+func (d *IRQBalance) Stop() { _ = d.listener.Close() }
+
+// Command returns the answer to one command.
+func (d *IRQBalance) Command(text string) string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	list, isBan := strings.CutPrefix(text, "settings cpus ")
+	if !isBan {
+		banned, _ := cpuset.Parse(d.shown)
+		return "SLEEP 10 BANNED " + Hex(banned)
+	}
+	d.told, d.latest = append(d.told, list), list
+	if list == "NULL" {
+		d.latest = d.own
+	}
+	return ""
+}
+
+// Scan lets the last ban take effect.
+func (d *IRQBalance) Scan() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.shown = d.latest
+}
+
+// Told returns the bans that it has been told, with spaces between.
+func (d *IRQBalance) Told() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return strings.Join(d.told, " ")
+}
