@@ -60,6 +60,14 @@ groups:
         annotations:
           summary: Another agent on {{ $labels.instance }} keeps rewriting cpusets.
           description: Pinned CPUs may not be exclusive. "nri-cpupin verify" shows where. Turn the other agent off.
+      - alert: CPUPinVerifyFailing
+        # A plugin that does not enforce has alerts of its own, and the kernel is not meant to agree with it.
+        expr: nri_cpupin_verify_ok == 0 and nri_cpupin_enforcing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A pinned container on {{ $labels.instance }} does not have its CPUs alone, or they are not quiet.
+          description: The kernel disagrees with an assignment, and the plugin has not put it right. "nri-cpupin verify" says where.
       - alert: CPUPinConfigurationInvalid
         expr: nri_cpupin_config_valid == 0
         for: 5m

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/dirlock"
 	"github.com/nri-cpupin/nri-cpupin/internal/doctor"
+	"github.com/nri-cpupin/nri-cpupin/internal/quiet"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/internal/verify"
 	"github.com/nri-cpupin/nri-cpupin/pkg/topology"
@@ -25,6 +27,9 @@ func (f *flags) fetch() (*topology.Topology, *status.Report, error) {
 	// A connected plugin holds this lock, whatever has become of its state directory.
 	if errors.Is(err, status.ErrNothingKnown) && dirlock.Held(filepath.Dir(f.socket)) {
 		err = fmt.Errorf("%w in %s; if that directory was removed it is back within seconds, or else check --state-dir", status.ErrNoAnswer, f.stateDir)
+	}
+	if err == nil && !r.Live {
+		f.addJournal(&r, t)
 	}
 	return t, &r, err
 }
@@ -80,23 +85,55 @@ func explainCommand(f *flags) *cobra.Command {
 }
 
 func verifyCommand(f *flags) *cobra.Command {
-	return f.withOutput(&cobra.Command{
+	var watch string
+	command := f.withOutput(&cobra.Command{
 		Use:   "verify",
 		Short: "Check that the kernel agrees with every assignment",
 		Long: `Verify reads the cgroups of all pods, and lists every other process and
 interrupt that may run on a pinned CPU. It exits 1 if a pinned container is not
-on its CPUs, has a CFS quota, or shares a CPU with another container.`,
-		Example: "  nri-cpupin verify",
+on its CPUs, has a CFS quota or shares a CPU with another container, or if a
+quiet container is not quiet.
+
+With --watch it also counts what really interrupts each pinned CPU, and says
+what would remove each source. The counts do not change the exit status.`,
+		Example: "  nri-cpupin verify\n  nri-cpupin verify --watch 10s",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, r, err := f.fetch()
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			var duration time.Duration
+			if cmd.Flags().Changed("watch") {
+				duration, err = verify.ParseWatch(watch)
+			}
 			if err != nil {
 				return err
 			}
-			result := verify.Run(r, f.tree(), "/proc")
+			t, r, err := f.fetch()
+			if err != nil {
+				return err
+			}
+			host := quiet.Host(f.kubelet.HostRoot)
+			result := verify.Run(r, verify.Node{Topology: t, Tree: f.tree(), Host: host, Proc: "/proc"})
+			if duration > 0 {
+				result.Watch, err = verify.Watch(r, host, func() time.Duration { return waitOrSignal(duration) })
+			}
+			if err != nil {
+				return err
+			}
 			return verdict(result.OK, f.print(cmd, result, result.Draw))
 		},
 	})
+	command.Flags().StringVar(&watch, "watch", "", "count interrupts for a `DURATION` of up to 1h, such as 10s")
+	return command
+}
+
+// waitOrSignal returns how long it has waited, so that Ctrl-C still gives the counts so far.
+func waitOrSignal(duration time.Duration) time.Duration {
+	start := time.Now()
+	select {
+	case <-time.After(duration):
+		return duration
+	case <-untilSignal().Done():
+		return time.Since(start)
+	}
 }
 
 func doctorCommand(f *flags) *cobra.Command {

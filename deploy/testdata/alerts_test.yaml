@@ -11,6 +11,7 @@ tests:
       - {series: 'nri_cpupin_enforcing{job="pods", instance="a"}', values: 1+0x120}
       - {series: 'nri_cpupin_standby{job="pods", instance="a"}', values: 0+0x120}
       - {series: 'nri_cpupin_kubelet_settings_valid{job="pods", instance="a"}', values: 1+0x120}
+      - {series: 'nri_cpupin_verify_ok{job="pods", instance="a"}', values: 1+0x120}
       - {series: 'nri_cpupin_config_valid{job="pods", instance="a"}', values: 1+0x120}
       - {series: 'nri_cpupin_refusals_total{job="pods", instance="a", reason="no-room"}', values: 0+0x100 1+0x19}
     promql_expr_test:
@@ -81,6 +82,22 @@ tests:
         eval_time: 16m
         exp_samples:
           - {labels: '{alertname="CPUPinKubeletSettingsInvalid", instance="a", severity="warning"}', value: 1}
+
+  - name: verify fails for long, for a moment, and where nothing is enforced
+    interval: 1m
+    input_series:
+      - {series: 'nri_cpupin_verify_ok{instance="a"}', values: 0+0x10}
+      - {series: 'nri_cpupin_enforcing{instance="a"}', values: 1+0x10}
+      - {series: 'nri_cpupin_verify_ok{instance="b"}', values: 1+0x3 0+0x3 1+0x2}
+      - {series: 'nri_cpupin_enforcing{instance="b"}', values: 1+0x10}
+      - {series: 'nri_cpupin_verify_ok{instance="observe"}', values: 0+0x10}
+      - {series: 'nri_cpupin_enforcing{instance="observe"}', values: 0+0x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m}
+      - expr: *firing
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="CPUPinVerifyFailing", instance="a", severity="warning"}', value: 1}
 
   - name: the other warnings
     interval: 1m

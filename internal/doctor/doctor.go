@@ -63,7 +63,9 @@ func Run(ctx context.Context, n Node) Result {
 	settings := kubelet.Parse((&kubelet.Finder{Paths: n.Kubelet}).Read())
 	cfg, configuration := n.configuration()
 	findings := slices.Concat(n.runtime(ctx), []Finding{
-		configuration, n.kubeletPolicy(settings), n.reservation(cfg, settings), n.cgroups(), n.partitions(cfg), {
+		configuration, n.kubeletPolicy(settings), n.reservation(cfg, settings), n.cgroups(), n.partitions(cfg),
+	}, n.quietCPUs(cfg), []Finding{
+		{
 			"limits", Note,
 			"without the kubelet's static policy its PodResources API lists no CPUs, so whatever reads them there or looks for " +
 				"that policy stops working: KubeVirt's dedicated CPUs, Scylla Operator's tuning, NUMA-aware schedulers",

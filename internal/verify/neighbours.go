@@ -17,6 +17,23 @@ type Neighbour struct {
 	ID   int        `json:"id"`
 	Name string     `json:"name"`
 	CPUs cpuset.Set `json:"cpus"`
+	Kind Kind       `json:"kind,omitempty"` // a process has none
+}
+
+// Kind says whether something can be moved to another CPU.
+type Kind string
+
+// The kinds.
+const (
+	Movable Kind = "movable" // an interrupt whose mask may be written
+	Managed Kind = "managed" // an interrupt that only the kernel places
+	Unbound Kind = "unbound" // a kernel thread that could run elsewhere
+	PerCPU  Kind = "per-cpu" // a kernel thread or an interrupt that belongs to its CPU
+	SoftIRQ Kind = "softirq"
+)
+
+func ofKind(all []Neighbour, kind Kind) []Neighbour {
+	return slices.DeleteFunc(slices.Clone(all), func(n Neighbour) bool { return n.Kind != kind })
 }
 
 func on(all []Neighbour, cpus cpuset.Set) []Neighbour {
@@ -47,6 +64,7 @@ func processes(proc string) (user, kernel []Neighbour) {
 			}
 		}
 		if !hasMemory {
+			n.Kind = threadKind(n)
 			kernel = append(kernel, n)
 		} else if pid != os.Getpid() {
 			user = append(user, n)
@@ -55,16 +73,12 @@ func processes(proc string) (user, kernel []Neighbour) {
 	return user, kernel
 }
 
-func interrupts(proc string) (all []Neighbour) {
-	for _, irq := range numbered(filepath.Join(proc, "irq")) {
-		dir := filepath.Join(proc, "irq", strconv.Itoa(irq))
-		list, _ := os.ReadFile(filepath.Join(dir, "smp_affinity_list"))
-		cpus, _ := cpuset.Parse(string(list))
-		entries, _ := os.ReadDir(dir)
-		// Each handler has a directory. An interrupt without one never fires.
-		if i := slices.IndexFunc(entries, os.DirEntry.IsDir); i >= 0 {
-			all = append(all, Neighbour{irq, entries[i].Name(), cpus})
-		}
+// threadKind goes by the name too, such as ksoftirqd/3 or kworker/3:1: an unbound thread can be left with one CPU.
+func threadKind(thread Neighbour) Kind {
+	_, suffix, _ := strings.Cut(thread.Name, "/")
+	cpu, _, _ := strings.Cut(suffix, ":")
+	if thread.CPUs.Len() == 1 && cpu == thread.CPUs.String() {
+		return PerCPU
 	}
-	return all
+	return Unbound
 }
