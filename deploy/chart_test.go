@@ -57,7 +57,7 @@ func TestManifestsMountHostRoot(t *testing.T) {
 			}
 			// These exist on every node, or are in /run or /var, which are writable where the root is not.
 			safe := []any{"/", "/sys/fs/cgroup", "/run/systemd", "/var/run/nri", "/var/lib/nri-cpupin",
-				"/proc/irq", "/proc/sys/kernel", "/sys/devices/virtual/workqueue", "/sys/devices/system/cpu"}
+				"/proc/irq", "/sys/devices/virtual/workqueue", "/sys/devices/system/cpu"}
 			for path, value := range got {
 				if strings.HasSuffix(path, ".hostPath.path") && !slices.Contains(safe, value) {
 					t.Errorf("%s may be missing, and on a read-only file system", value)

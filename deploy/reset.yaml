@@ -60,7 +60,6 @@ spec:
             - {name: interrupts, mountPath: /host/proc/irq}
             - {name: workqueues, mountPath: /host/sys/devices/virtual/workqueue}
             - {name: cpus, mountPath: /host/sys/devices/system/cpu}
-            - {name: watchdog, mountPath: /host/proc/sys/kernel}
       volumes:
         - name: nri
           hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
@@ -78,6 +77,3 @@ spec:
           hostPath: {path: /sys/devices/virtual/workqueue, type: Directory}
         - name: cpus
           hostPath: {path: /sys/devices/system/cpu, type: Directory}
-        # The directory, since this pod must start on a kernel without watchdog_cpumask too.
-        - name: watchdog
-          hostPath: {path: /proc/sys/kernel, type: Directory}

@@ -57,6 +57,8 @@ type Engine struct {
 	resizes  map[string]pendingResize // by container ID
 	refusals []node.Notice            // replaced, never written
 	counters node.Counters
+	// governors is what the CPUs offered when they were last asked.
+	governors []string
 	// conversionVotes counts the pods that bear out each way to convert a request to a weight.
 	conversionVotes map[int]int
 }

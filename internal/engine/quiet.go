@@ -12,8 +12,9 @@ import (
 // checkQuietRequest refuses a new container that asks for what is not allowed, or not to be had.
 func (e *Engine) checkQuietRequest(pod *node.Pod, container string) error {
 	asked, err := request.Of(&e.settings.Config, pod, container)
-	if err == nil && asked.Wanted.Governor != "" {
-		err = checkGovernor(asked.Wanted.Governor, e.Governors())
+	if governor := asked.Wanted.Governor; err == nil && governor != "" && !slices.Contains(e.governors, governor) {
+		e.governors = e.Governors() // this reads a file for each CPU
+		err = checkGovernor(governor, e.governors)
 	}
 	if err != nil {
 		return request.Refusal(pod, container, err)

@@ -171,7 +171,7 @@ func TestAnOpenShiftPodRunsUnchanged(t *testing.T) {
 
 func TestCRIOsAnnotationsAreLeftAlone(t *testing.T) {
 	for name, n := range map[string]*quietRig{
-		"to CRI-O":        newQuietRig(t, strings.Replace(allQuietSettings, "on-request", "all", 1), crio),
+		"to CRI-O":             newQuietRig(t, strings.Replace(allQuietSettings, "on-request", "all", 1), crio),
 		"unless they are read": newQuietRig(t, "quiet: {containers: on-request, power: true}"),
 	} {
 		if got := n.grantOf(n.run("dpdk", 4000, openShiftPod...)); got.ChangesNode() {

@@ -12,18 +12,13 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
-// banLag is longer than irqbalance takes to show a ban that it has been told.
-const banLag = 30 * time.Second
-
 // Balancer is the follower that tells irqbalance which CPUs to leave alone. It is apart from
 // the Keeper since irqbalance can take 10 s to answer. Only State may be called beside Reconcile.
 type Balancer struct {
 	host    Host
 	journal journal[ban]
 	now     func() time.Time
-	// toldAt is zero until this process has told it anything. An earlier one may have died before it did.
-	toldAt time.Time
-	state  atomic.Pointer[string]
+	state   atomic.Pointer[string]
 }
 
 // A ban is what is known of one run of irqbalance.
@@ -34,6 +29,10 @@ type ban struct {
 	// OwnWasTold is set if Own came through its socket, and not from its environment, to which it can go back by itself.
 	OwnWasTold bool       `json:"ownWasTold,omitempty"`
 	Ours       cpuset.Set `json:"ours"`
+	// ToldAt is zero while a command is still to be sent.
+	ToldAt time.Time `json:"toldAt,omitzero"`
+	// Lifting is set from the end of our ban until it has been seen what irqbalance went back to.
+	Lifting bool `json:"lifting,omitempty"`
 }
 
 // NewBalancer returns a Balancer. It asks irqbalance nothing until a container is quiet, or its journal says that one was.
@@ -73,7 +72,7 @@ func (b *Balancer) follow(ctx context.Context, quiet cpuset.Set) error {
 		return err
 	}
 	known := &b.journal.content
-	if quiet.IsZero() && known.Ours.IsZero() {
+	if quiet.IsZero() && known.Ours.IsZero() && !known.Lifting {
 		return nil
 	}
 	daemon, err := findIRQBalance(ctx, b.host)
@@ -83,66 +82,70 @@ func (b *Balancer) follow(ctx context.Context, quiet cpuset.Set) error {
 	} else if err != nil {
 		return err
 	}
-	replaced := b.learn(daemon, quiet)
-	if quiet.IsZero() {
+	b.learn(daemon)
+	switch wanted := known.Own.Union(quiet); {
+	case quiet.IsZero():
 		return b.lift(ctx, daemon)
+	case wanted.Equal(known.Ours) && !known.ToldAt.IsZero() && b.journal.exists():
+		return nil
+	default:
+		return b.impose(ctx, daemon, wanted)
 	}
-	wanted := known.Own.Union(quiet)
-	if wanted.Equal(known.Ours) && !replaced && !b.toldAt.IsZero() {
-		if b.journal.exists() {
-			return nil
-		}
-		return b.journal.save()
-	}
-	if len(wanted.String()) > longestBan {
-		return fmt.Errorf("the list of CPUs is over the %d bytes that it can take; ban them in IRQBALANCE_BANNED_CPULIST, or stop it", longestBan)
-	}
-	known.Ours, b.toldAt = wanted, time.Time{}
-	if err := b.journal.save(); err != nil {
-		return err
-	}
-	return b.tell(ctx, daemon, wanted)
 }
 
-// learn keeps track of irqbalance's own ban, and reports whether somebody has replaced ours.
-func (b *Balancer) learn(daemon irqbalance, quiet cpuset.Set) (replaced bool) {
+// learn keeps track of irqbalance's own ban.
+func (b *Balancer) learn(daemon irqbalance) {
 	known := &b.journal.content
 	if daemon.instance != known.Instance {
 		*known = ban{Instance: daemon.instance, Own: daemon.banned}
-		return false
+		return
 	}
-	expected := known.Own.Union(known.Ours)
-	if !daemon.showsBan || b.toldAt.IsZero() || b.now().Sub(b.toldAt) < banLag || daemon.banned.Equal(expected) {
-		return false
+	if !daemon.showsBan || known.ToldAt.IsZero() || b.now().Sub(known.ToldAt) < daemon.lag {
+		return
 	}
-	own := daemon.banned
-	if expected.Within(own) { // it has added to ours
-		own = own.Minus(known.Ours).Union(known.Own)
+	expected, lifting := known.Own.Union(known.Ours), known.Lifting
+	known.Lifting = false
+	switch {
+	case daemon.banned.Equal(expected):
+		return
+	case lifting: // the ban that it had before ours did not come from its environment
+	case expected.Within(daemon.banned): // somebody has added to ours
+		known.Own = daemon.banned.Minus(known.Ours).Union(known.Own)
+	default:
+		known.Own = daemon.banned
 	}
-	known.Own, known.OwnWasTold = own, true
-	return !quiet.IsZero()
+	known.OwnWasTold, known.ToldAt = true, time.Time{}
 }
 
-// lift leaves the rest of the ban in the journal: irqbalance goes on showing ours for a while, which must not pass for its own.
+func (b *Balancer) impose(ctx context.Context, daemon irqbalance, cpus cpuset.Set) error {
+	if len(cpus.String()) > longestBan {
+		return fmt.Errorf("the list of CPUs is over the %d bytes that it can take; ban them in IRQBALANCE_BANNED_CPULIST, or stop it", longestBan)
+	}
+	known := &b.journal.content
+	known.Ours, known.ToldAt, known.Lifting = cpus, time.Time{}, false
+	if err := b.journal.save(); err != nil {
+		return err
+	}
+	if err := daemon.ban(ctx, cpus); err != nil {
+		return err
+	}
+	known.ToldAt = b.now()
+	return b.journal.save()
+}
+
+// lift leaves the rest in the journal: irqbalance goes on showing our ban for a while, which must not pass for its own.
 func (b *Balancer) lift(ctx context.Context, daemon irqbalance) error {
 	known := &b.journal.content
 	var own cpuset.Set
 	if known.OwnWasTold && len(known.Own.String()) <= longestBan {
 		own = known.Own
 	}
-	if !known.Ours.IsZero() {
-		if err := b.tell(ctx, daemon, own); err != nil {
+	if !known.Ours.IsZero() || known.ToldAt.IsZero() && !own.IsZero() {
+		if err := daemon.ban(ctx, own); err != nil {
 			return err
 		}
+		known.Ours, known.ToldAt = cpuset.Set{}, b.now()
+		known.Lifting = daemon.showsBan && !known.OwnWasTold && !known.Own.IsZero()
 	}
-	known.Ours = cpuset.Set{}
 	return b.journal.save()
-}
-
-func (b *Balancer) tell(ctx context.Context, daemon irqbalance, cpus cpuset.Set) error {
-	err := daemon.ban(ctx, cpus)
-	if err == nil {
-		b.toldAt = b.now()
-	}
-	return err
 }

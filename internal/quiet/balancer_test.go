@@ -20,7 +20,7 @@ type balancerRig struct {
 
 // newBalancerRig has an irqbalance that bans CPU 15 by itself, and a quiet container on CPU 2.
 func newBalancerRig(t *testing.T) *balancerRig {
-	r := &balancerRig{rig: newRig(t), now: time.Unix(1, 0)}
+	r := &balancerRig{rig: newRig(t), now: time.Now()}
 	r.daemon = r.StartIRQBalance(7, "15")
 	r.restartPlugin()
 	r.pinQuiet("a", "2")
@@ -76,6 +76,35 @@ func TestABanThatTheOperatorTellsSurvives(t *testing.T) {
 	r.wantTold("2,15 9 2,9")
 	clear(r.pods)
 	r.wantTold("2,15 9 2,9 9")
+}
+
+func TestABanThatWasToldBeforeOursOrWhileThePluginWasDownSurvives(t *testing.T) {
+	r := newBalancerRig(t)
+	r.daemon.Stop()
+	r.daemon = r.StartIRQBalance(9, "")
+	r.daemon.Command("settings cpus 9")
+	r.letItScan()
+	r.wantTold("9 2,9")
+	clear(r.pods)
+	r.wantTold("9 2,9 NULL")
+	r.letItScan()
+	r.wantTold("9 2,9 NULL 9")
+
+	r = newBalancerRig(t)
+	r.daemon.Command("settings cpus 9")
+	r.letItScan()
+	r.restartPlugin()
+	r.wantTold("2,15 9 2,9")
+}
+
+func TestOurBanIsNotTakenForThatOfASlowIRQBalance(t *testing.T) {
+	r := newBalancerRig(t)
+	r.daemon.Command("settings sleep 120")
+	r.letItScan()
+	r.pinQuiet("a", "3")
+	r.wantTold("2,15 3,15")
+	r.now = r.now.Add(time.Minute)
+	r.wantTold("2,15 3,15")
 }
 
 func TestIRQBalanceIsSparedAListThatWouldCrashIt(t *testing.T) {

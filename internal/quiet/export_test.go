@@ -1,12 +1,23 @@
 package quiet
 
-import "time"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 // InterceptWrites puts a function around each write to the kernel.
 func (k *Keeper) InterceptWrites(around func(file, value string, write func() error) error) {
 	k.write = func(file, value string) error {
 		return around(file, value, func() error { return k.host.write(file, value) })
 	}
+}
+
+// FreeInterrupt makes its open file fail, as procfs does once the interrupt has gone.
+func (k *Keeper) FreeInterrupt(number int) {
+	irq := k.scanner.byIRQ[number]
+	irq.close()
+	irq.fd, _ = unix.Open("/", unix.O_RDONLY, 0)
 }
 
 // UseClock replaces the time of day.

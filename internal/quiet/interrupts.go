@@ -6,8 +6,8 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
-// planInterrupts returns a knob for each movable interrupt. It is pure.
-func planInterrupts(g *goal, book *ledger, interrupts []*interrupt) []*knob {
+// planInterrupts returns a knob for each movable interrupt. Full is the CPUs that have no vector left. It is pure.
+func planInterrupts(g *goal, book *ledger, interrupts []*interrupt, full cpuset.Set) []*knob {
 	var knobs, homeless []*knob
 	for _, irq := range interrupts {
 		if irq.managed || irq.refused {
@@ -24,7 +24,7 @@ func planInterrupts(g *goal, book *ledger, interrupts []*interrupt) []*knob {
 			k.target = rest.String()
 		}
 	}
-	spread(g, homeless)
+	spread(g, homeless, full)
 	return knobs
 }
 
@@ -43,12 +43,18 @@ func interruptKnob(g *goal, book *ledger, irq *interrupt) *knob {
 		if original, ok := withoutOurDefault(g, book.Changes[DefaultMask], listed(irq.mask)); ok {
 			k.change = change{original.String(), []string{irq.mask}}
 		}
-	case len(known.Written) > 0 && listed(irq.mask).Equal(g.machine.Online) && !listed(known.Written[len(known.Written)-1]).Overlaps(g.machine.Online):
-		// The kernel gives an interrupt all CPUs when the last of its own goes offline.
+	case len(known.Written) > 0 && brokenByHotplug(listed(known.Written[len(known.Written)-1]), listed(irq.mask), g.machine.Online):
 		k.change = change{known.Original, append(slices.Clone(known.Written), irq.mask)}
 	}
 	k.target = k.Original
 	return k
+}
+
+// brokenByHotplug knows the kernel's doing: it gives an interrupt all online CPUs when the last of its own goes offline.
+// Those may be back by now, or the View may not show yet that they went.
+func brokenByHotplug(ours, mask, online cpuset.Set) bool {
+	allOthers := !mask.Overlaps(ours) && online.Minus(ours).Within(mask)
+	return allOthers && (mask.Len() > ours.Len() || !ours.Overlaps(online))
 }
 
 // withoutOurDefault returns the mask that a new interrupt would have had, if it has inherited ours.
@@ -72,11 +78,17 @@ func withoutOurDefault(g *goal, defaultMask change, mask cpuset.Set) (original c
 
 // spread gives each interrupt the shared CPU of its NUMA node that has been given the fewest.
 // One that has such a CPU stays there, since each move costs it a vector and a cold cache.
-func spread(g *goal, homeless []*knob) {
+func spread(g *goal, homeless []*knob, full cpuset.Set) {
 	load := map[int]int{}
+	choices := func(k *knob) cpuset.Set {
+		if near := g.refugeNear(listed(k.Original)); !near.Within(full) {
+			return near
+		}
+		return g.refuge()
+	}
 	var moving []*knob
 	for _, k := range homeless {
-		if cpus := listed(k.current); cpus.Len() == 1 && cpus.Within(g.refugeNear(listed(k.Original))) {
+		if cpus := listed(k.current); cpus.Len() == 1 && cpus.Within(choices(k)) {
 			k.target = k.current
 			load[cpus.First()]++
 		} else {
@@ -84,7 +96,12 @@ func spread(g *goal, homeless []*knob) {
 		}
 	}
 	for _, k := range moving {
-		cpu := slices.MinFunc(g.refugeNear(listed(k.Original)).List(), func(a, b int) int { return load[a] - load[b] })
+		open := choices(k).Minus(full)
+		if open.IsZero() {
+			k.target = g.refuge().String() // the kernel takes any that has room again
+			continue
+		}
+		cpu := slices.MinFunc(open.List(), func(a, b int) int { return load[a] - load[b] })
 		k.target = cpuset.New(cpu).String()
 		load[cpu]++
 	}

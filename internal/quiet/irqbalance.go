@@ -35,6 +35,8 @@ type irqbalance struct {
 	instance string // differs after a restart, even with the same PID
 	banned   cpuset.Set
 	showsBan bool
+	// lag is longer than it takes to show a ban that it has been told.
+	lag time.Duration
 }
 
 // findIRQBalance passes over the sockets that earlier runs have left.
@@ -53,7 +55,12 @@ func findIRQBalance(ctx context.Context, host Host) (irqbalance, error) {
 		}
 		_, mask, _ := strings.Cut(answer, "BANNED ")
 		banned, err := ParseHex(strings.Trim(mask, " \n\x00"))
-		return irqbalance{socket, fmt.Sprint(info.Name(), " ", info.ModTime().UnixNano()), banned, err == nil}, nil
+		interval := 10 // seconds, unless it says otherwise
+		_, _ = fmt.Sscanf(answer, "SLEEP %d", &interval)
+		return irqbalance{
+			socket: socket, instance: fmt.Sprint(info.Name(), " ", info.ModTime().UnixNano()),
+			banned: banned, showsBan: err == nil, lag: 3 * time.Duration(max(interval, 10)) * time.Second,
+		}, nil
 	}
 	return irqbalance{}, errNotRunning
 }

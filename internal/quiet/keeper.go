@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 	journalName = "quiet.json"
 	// A pass that has written is followed by one that reads back, and that one may find a new interrupt.
 	maxPasses = 3
-	// stubborn is the number of runs after which a knob that does not take its value is a fault.
+	// stubborn is the number of runs after which a knob that does not keep its value is a fault.
 	stubborn = 3
 )
 
@@ -43,16 +44,21 @@ type Keeper struct {
 
 	// settled is the goal that all interrupts met at the last pass, if they did.
 	settled *goal
-	misses  map[string]int // by file, the runs in a row that it has not taken its value
+	// These hold since the goal last changed.
+	lastGoal *goal
+	rewrites map[string]int // by file, the runs in a row that have had to write it
+	full     cpuset.Set     // the CPUs that have had no vector for another interrupt
 	progress
 }
 
 // NewKeeper returns a Keeper, which must be closed. It touches nothing until a container is quiet, or its journal says that one was.
 func NewKeeper(host Host, stateDir string) *Keeper {
-	return &Keeper{
+	k := &Keeper{
 		host: host, journal: journal[ledger]{path: filepath.Join(stateDir, journalName)}, scanner: scanner{host: host}, write: host.write,
 		progress: progress{advanced: make(chan struct{})},
 	}
+	k.scanner.freed = func(number int) { k.forget(InterruptMask(number)) }
+	return k
 }
 
 // Close releases what the Keeper holds open, and changes nothing on the node.
@@ -62,7 +68,9 @@ func (k *Keeper) Close() { k.scanner.close() }
 type run struct {
 	faults, limits []string
 	failed         map[string]error // by file; not tried again in this run
-	written        []string         // by the last pass
+	written        map[string]bool  // by file
+	// unfinished is set by a pass that calls for another.
+	unfinished bool
 }
 
 // Reconcile is part of follow.Follower.
@@ -71,7 +79,7 @@ func (k *Keeper) Reconcile(_ context.Context, view *node.View) []node.Problem {
 	if view.Runtime.Synchronizations == 0 {
 		return nil
 	}
-	g, r := goalOf(view), &run{failed: map[string]error{}}
+	g, r := goalOf(view), &run{failed: map[string]error{}, written: map[string]bool{}}
 	err := k.journal.load()
 	switch {
 	case err != nil:
@@ -96,34 +104,54 @@ func (k *Keeper) Reconcile(_ context.Context, view *node.View) []node.Problem {
 }
 
 func (k *Keeper) converge(g *goal, r *run) {
+	if !reflect.DeepEqual(g, k.lastGoal) {
+		k.lastGoal, k.rewrites, k.full = g, nil, cpuset.Set{}
+	}
 	for range maxPasses {
 		k.pass(g, r)
-		if len(r.written) == 0 {
+		if !r.unfinished {
 			break
 		}
 	}
-	misses := map[string]int{}
-	for _, file := range r.written {
-		misses[file] = k.misses[file] + 1
-		if misses[file] >= stubborn {
-			r.failed[file] = fmt.Errorf("%s does not take the value that is written to it", k.host.Path(file))
+	rewrites := map[string]int{}
+	for file := range r.written {
+		rewrites[file] = k.rewrites[file] + 1
+		if rewrites[file] >= stubborn {
+			r.failed[file] = fmt.Errorf("%s does not keep the value that is written to it: a driver or another tool may be changing it back", k.host.Path(file))
 		}
 	}
-	k.misses = misses
+	k.rewrites = rewrites
 	if len(r.failed) > 0 {
 		r.faults = append(r.faults, describeFailures(r.failed))
 	}
-	if k.journal.content.empty() {
+	switch book := &k.journal.content; {
+	case book.empty():
 		k.scanner.close()
+	case len(g.containers) == 0 && len(r.failed) == 0:
+		r.limits = append(r.limits, k.describeLeftovers())
 	}
 }
+
+func (k *Keeper) describeLeftovers() string {
+	var files []string
+	for file, c := range k.journal.content.Changes {
+		if len(c.Written) > 0 {
+			files = append(files, k.host.Path(file))
+		}
+	}
+	slices.Sort(files)
+	return fmt.Sprintf("%d files are not back at their originals yet, such as %q: they wait for an offline CPU or for the end of an isolated partition, or --host-root is wrong",
+		len(files), files[:min(len(files), 2)])
+}
+
+func (k *Keeper) forget(file string) { k.unsaved = k.journal.content.forget(file) || k.unsaved }
 
 // pass reads the knobs, records in the journal what it is about to write, and writes it.
 func (k *Keeper) pass(g *goal, r *run) {
 	book := &k.journal.content
 	s := survey{host: k.host, goal: g, book: book}
 	s.planAll()
-	r.faults, r.limits, r.written = s.faults, s.limits, nil
+	r.faults, r.limits, r.unfinished = s.faults, s.limits, false
 	interrupts := k.surveyInterrupts(g, s.knobs, r)
 	k.record(g, s.knobs, interrupts)
 	if err := k.saveJournal(); err != nil {
@@ -166,10 +194,10 @@ func (k *Keeper) surveyInterrupts(g *goal, others []*knob, r *run) []*knob {
 	}
 	for file := range book.Changes {
 		if strings.HasPrefix(file, InterruptsDir) && !present[file] {
-			k.unsaved = book.forget(file) || k.unsaved
+			k.forget(file)
 		}
 	}
-	knobs := planInterrupts(g, book, interrupts)
+	knobs := planInterrupts(g, book, interrupts, k.full)
 	k.settled = nil
 	if othersRight && !slices.ContainsFunc(knobs, (*knob).needsWrite) {
 		k.settled = g
@@ -183,7 +211,7 @@ func (k *Keeper) record(g *goal, others, interrupts []*knob) {
 		if next := knob.next(); len(next.Written) > 0 || evenUnchanged {
 			k.unsaved = book.set(knob.file, next) || k.unsaved
 		} else {
-			k.unsaved = book.forget(knob.file) || k.unsaved
+			k.forget(knob.file)
 		}
 	}
 	for _, knob := range others {
@@ -193,6 +221,9 @@ func (k *Keeper) record(g *goal, others, interrupts []*knob) {
 	_, defaultIsOurs := book.Changes[DefaultMask]
 	for _, knob := range interrupts {
 		note(knob, defaultIsOurs)
+	}
+	if refused := k.scanner.refused(); !slices.Equal(refused, book.Refused) {
+		book.Refused, k.unsaved = refused, true
 	}
 	if grants := g.grants(); !maps.EqualFunc(grants, book.Containers, sameGrant) || book.Watchdog != g.watchdog {
 		book.Containers, book.Watchdog, k.unsaved = grants, g.watchdog, true
@@ -216,11 +247,12 @@ func (k *Keeper) writeKnob(knob *knob, r *run) {
 	irq := k.scanner.byFile(knob.file)
 	switch {
 	case err == nil:
-		r.written = append(r.written, knob.file)
+		r.written[knob.file], r.unfinished = true, true
 	case irq != nil && errors.Is(err, fs.ErrNotExist): // it has just gone
 	case irq != nil && (errors.Is(err, unix.EIO) || errors.Is(err, unix.EPERM)):
-		irq.refused = true
-		r.written = append(r.written, knob.file) // so that another pass takes it out of the ledger
+		irq.refused, r.unfinished = true, true
+	case irq != nil && errors.Is(err, unix.ENOSPC) && knob.target != knob.Original && !listed(knob.target).Within(k.full):
+		k.full, r.unfinished = k.full.Union(listed(knob.target)), true
 	default:
 		r.failed[knob.file] = err
 	}
@@ -237,21 +269,14 @@ func describeFailures(failed map[string]error) string {
 	case errors.Is(err, unix.EROFS), errors.Is(err, fs.ErrPermission):
 		message += "; mount it writable, as deploy/quiet-patch.yaml does"
 	case errors.Is(err, unix.ENOSPC):
-		message += "; the other CPUs have no interrupt vectors left, so give the devices fewer queues or leave more CPUs shared"
+		message += "; its other CPUs have no interrupt vectors left, so give the devices fewer queues or leave more CPUs shared"
 	}
 	return message
 }
 
 func (k *Keeper) state(view *node.View, g *goal, r *run) node.QuietState {
-	state := node.QuietState{
+	return node.QuietState{
 		Containers: view.Settings.Config.Quiet.Containers, Watchdog: view.Settings.Config.Quiet.Watchdog,
-		CPUs: g.quiet, MovedInterrupts: k.journal.content.movedInterrupts(), Faults: r.faults,
+		CPUs: g.quiet, MovedInterrupts: k.journal.content.movedInterrupts(), ManagedInterrupts: k.scanner.refused(), Faults: r.faults,
 	}
-	for number, irq := range k.scanner.byIRQ {
-		if irq.refused {
-			state.ManagedInterrupts = append(state.ManagedInterrupts, number)
-		}
-	}
-	slices.Sort(state.ManagedInterrupts)
-	return state
 }

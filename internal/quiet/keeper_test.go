@@ -73,7 +73,7 @@ func TestAMoveThatWaitsForTheNextInterruptIsTakenBack(t *testing.T) {
 	r.pinQuiet("a", "2")
 	r.reconcile()
 	r.reconcile()
-	r.wantProblem("does not take the value")
+	r.wantProblem("does not keep the value")
 	clear(r.pods)
 	r.reconcile()
 	if err := pending(); err != nil {
@@ -83,18 +83,69 @@ func TestAMoveThatWaitsForTheNextInterruptIsTakenBack(t *testing.T) {
 }
 
 func TestHotplugLosesNoOriginal(t *testing.T) {
+	for _, seenOnline := range []string{"0-2,4-15", "0-15"} {
+		r := newRig(t)
+		r.addInterrupts("2-3")
+		r.pinQuiet("a", "2")
+		r.reconcile()
+		r.machine = r.whole.Only(cpus(seenOnline))
+		r.Put(quiet.InterruptMask(1), "0-2,4-15") // as the kernel does when CPU 3 goes
+		r.reconcile()
+		r.machine = r.whole
+		clear(r.pods)
+		r.reconcile()
+		r.wantMasks("2-3")
+	}
+}
+
+func TestAnInterruptsNumberIsUsedAgain(t *testing.T) {
 	r := newRig(t)
 	r.addInterrupts("2-3")
 	r.pinQuiet("a", "2")
 	r.reconcile()
-	r.machine = r.whole.Only(cpus("0-2,4-15"))
-	r.Put(quiet.InterruptMask(1), "0-2,4-15") // as the kernel does
+	r.keeper.FreeInterrupt(1)
+	r.addInterrupts("0-1,3-15")
 	r.reconcile()
-	r.wantMasks("0")
-	r.machine = r.whole
 	clear(r.pods)
 	r.reconcile()
-	r.wantMasks("2-3")
+	r.wantMasks("0-15")
+}
+
+func TestAnInterruptThatKeepsComingBackIsAFault(t *testing.T) {
+	r := newRig(t)
+	r.pinQuiet("a", "2")
+	for range 3 {
+		r.addInterrupts("2")
+		r.problemsOf(r.keeper)
+	}
+	if faults := r.keeper.State().Faults; len(faults) != 1 || !strings.Contains(faults[0], "changing it back") {
+		t.Errorf("the faults are %q", faults)
+	}
+	r.reconcile()
+}
+
+func TestACPUWithoutVectorsIsPassedOver(t *testing.T) {
+	r := newRig(t)
+	r.addInterrupts("4")
+	r.keeper.InterceptWrites(func(_, value string, write func() error) error {
+		if value == "5" {
+			return syscall.ENOSPC
+		}
+		return write()
+	})
+	r.pinQuiet("a", "4")
+	r.reconcile()
+	r.wantMasks("6")
+}
+
+func TestAResetSaysWhatItCouldNotPutBack(t *testing.T) {
+	r := newRig(t)
+	r.pin("a", cpus("2"), node.Quiet{ResumeLatency: "10"})
+	r.reconcile()
+	err := quiet.Restore(t.Context(), quiet.Host(t.TempDir()), r.stateDir, r.machine)
+	if err == nil || !strings.Contains(err.Error(), "pm_qos_resume_latency_us") {
+		t.Errorf("with the wrong root it gave %v", err)
+	}
 }
 
 func TestWorkqueuesStayOutOfIsolatedPartitions(t *testing.T) {
@@ -115,7 +166,7 @@ func TestWorkqueuesStayOutOfIsolatedPartitions(t *testing.T) {
 	r.reconcile()
 	r.Want(quiet.WorkqueueMask, "ff0d")
 	clear(r.pods)
-	r.reconcile()
+	r.wantProblem("end of an isolated partition")
 	r.Want(quiet.WorkqueueMask, "ff0f")
 	isolate("0000", "ff0f")
 	r.reconcile()
@@ -133,6 +184,8 @@ func TestAGovernorNeedsAllOfItsPolicy(t *testing.T) {
 	r.Want(quiet.ResumeLatency(2), "n/a")
 	r.Want(quiet.ResumeLatency(10), "0")
 	r.Want(quiet.DefaultMask, "0000ffff")
+	r.pin("b", cpus("3,11"), node.Quiet{Governor: "ondemand"})
+	r.wantProblem("on CPUs 3,11, which offer only performance")
 	clear(r.pods)
 	r.reconcile()
 	r.WantValues(before)
@@ -158,6 +211,9 @@ func TestWhatTheKernelLacksOrRefusesStopsNothingElse(t *testing.T) {
 	r.Want(quiet.WatchdogMask, "0-1,3-15")
 	if state := r.keeper.State(); !slices.Equal(state.ManagedInterrupts, []int{1}) || len(state.Faults) != 1 {
 		t.Errorf("the state is %+v", state)
+	}
+	if recorded, _, err := quiet.Recorded(r.stateDir, r.machine); !slices.Equal(recorded.ManagedInterrupts, []int{1}) {
+		t.Errorf("the journal says %+v: %v", recorded, err)
 	}
 	delete(refusals, quiet.InterruptMask(2))
 	r.problemsOf(r.keeper)

@@ -13,6 +13,7 @@ type ledger struct {
 	// These are for status and verify, while the plugin is down.
 	Containers map[string]node.Quiet `json:"containers,omitempty"` // by ID
 	Watchdog   bool                  `json:"watchdog,omitempty"`
+	Refused    []int                 `json:"managedInterrupts,omitempty"`
 }
 
 func (l *ledger) empty() bool { return len(l.Changes) == 0 && len(l.Containers) == 0 }

@@ -40,7 +40,7 @@ func Recorded(stateDir string, machine *topology.Topology) (node.QuietState, map
 	if err != nil {
 		return node.QuietState{}, nil, fmt.Errorf("%s: %w", path, err)
 	}
-	state := node.QuietState{Watchdog: book.Watchdog, MovedInterrupts: book.movedInterrupts()}
+	state := node.QuietState{Watchdog: book.Watchdog, MovedInterrupts: book.movedInterrupts(), ManagedInterrupts: book.Refused}
 	for _, granted := range book.Containers {
 		state.CPUs = state.CPUs.Union(granted.CPUs)
 	}

@@ -19,6 +19,8 @@ type scanner struct {
 	host   Host
 	byIRQ  map[int]*interrupt
 	buffer []byte
+	// freed is told of an interrupt that has gone, even if a new one has its number by now.
+	freed func(number int)
 }
 
 type interrupt struct {
@@ -55,7 +57,12 @@ func (s *scanner) scan() (changed bool, err error) {
 	plain := system.Type != unix.PROC_SUPER_MAGIC
 	for number, irq := range s.byIRQ {
 		before := irq.mask
-		if irq.fd == closed || plain && unlinked(irq.fd) || s.read(irq) != nil {
+		reopen := irq.fd == closed || plain && unlinked(irq.fd)
+		if !reopen && s.read(irq) != nil {
+			s.freed(number)
+			reopen = true
+		}
+		if reopen {
 			irq.close()
 			delete(s.byIRQ, number)
 		}
@@ -115,6 +122,17 @@ func unlinked(fd int) bool {
 // inOrder returns the interrupts of the last scan.
 func (s *scanner) inOrder() []*interrupt {
 	return slices.SortedFunc(maps.Values(s.byIRQ), func(a, b *interrupt) int { return a.number - b.number })
+}
+
+// refused returns the interrupts that have turned out to be managed.
+func (s *scanner) refused() (numbers []int) {
+	for number, irq := range s.byIRQ {
+		if irq.refused {
+			numbers = append(numbers, number)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers
 }
 
 func (s *scanner) close() {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
@@ -144,6 +145,11 @@ func (s *survey) governorFiles(c container) (files []string) {
 			return files
 		}
 		covered = covered.Union(related)
+		offered, err := s.host.Read(FrequencyPolicy(cpu) + "/scaling_available_governors")
+		if err == nil && !slices.Contains(strings.Fields(offered), c.granted.Governor) {
+			s.limits = append(s.limits, fmt.Sprintf("%s does not get its governor on CPUs %s, which offer only %s", c.name, related, offered))
+			continue
+		}
 		if related.Intersect(s.goal.machine.Online).Within(c.pinned.Union(c.idle)) {
 			files = append(files, s.policyDir(cpu)+"/scaling_governor")
 		} else {

@@ -17,6 +17,7 @@ type IRQBalance struct {
 
 	mu     sync.Mutex
 	own    string   // guarded by mu; from its environment
+	sleep  string   // guarded by mu; seconds between scans
 	told   []string // guarded by mu
 	shown  string   // guarded by mu
 	latest string   // guarded by mu
@@ -27,7 +28,7 @@ func (tree *Tree) StartIRQBalance(pid int, ownBan string) *IRQBalance {
 	tree.must(os.MkdirAll(tree.Path("run/irqbalance"), 0o755))
 	listener, err := unixsock.Listen(tree.Path(fmt.Sprintf("run/irqbalance/irqbalance%d.sock", pid)))
 	tree.must(err)
-	d := &IRQBalance{listener: listener, own: ownBan, shown: ownBan, latest: ownBan}
+	d := &IRQBalance{listener: listener, own: ownBan, sleep: "10", shown: ownBan, latest: ownBan}
 	tree.t.Cleanup(d.Stop)
 	go func() {
 		for {
@@ -51,10 +52,13 @@ func (d *IRQBalance) Stop() { _ = d.listener.Close() }
 func (d *IRQBalance) Command(text string) string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if seconds, found := strings.CutPrefix(text, "settings sleep "); found {
+		d.sleep = seconds
+	}
 	list, isBan := strings.CutPrefix(text, "settings cpus ")
 	if !isBan {
 		banned, _ := cpuset.Parse(d.shown)
-		return "SLEEP 10 BANNED " + Hex(banned)
+		return "SLEEP " + d.sleep + " BANNED " + Hex(banned)
 	}
 	d.told, d.latest = append(d.told, list), list
 	if list == "NULL" {
