@@ -59,13 +59,13 @@ func (e *Engine) create(pod node.Pod, c node.Container) error {
 	}
 	e.record.addContainer(sb, c)
 	e.logDecisions(decisions)
-	e.forgetRefusal(sb.Namespace, sb.Name, c.Name)
+	e.forgetRefusal(sb.ID, c.Name)
 	return nil
 }
 
 // refuseCreate returns the refusal only where the plugin enforces.
 func (e *Engine) refuseCreate(sb *sandbox, c node.Container, refusal error) error {
-	e.noteRefusal(refusal)
+	e.noteRefusedCreate(sb, &c, refusal)
 	if e.settings.Enforcing() {
 		return refusal
 	}

@@ -65,12 +65,13 @@ func (e *Engine) proposeResize(r Resize) (*policy.Proposal, error) {
 	}
 	proposal, err := e.state.ProposeResize(r.Sandbox, r.Container, r.Size)
 	if err != nil {
-		e.noteRefusal(err)
+		e.noteRefusedResize(sb, err)
 		if e.settings.Enforcing() {
 			return nil, err
 		}
 		return nil, nil
 	}
+	e.forgetRefusal(sb.ID, c.Name)
 	e.resizes[c.ID] = pendingResize{r.Sandbox, e.Now().Add(ResizeTime)}
 	if c.ResizingSince.IsZero() {
 		c.ResizingSince = e.Now()
@@ -106,9 +107,6 @@ func (e *Engine) ConfirmResize(ctx context.Context, r Resize) error {
 		e.logDecisions(e.state.ConfirmResize(sb.ID, c.ID, r.Size))
 		e.logDecisions(e.state.SetBudget(sb.ID, sb.proposedBudget))
 		e.followBudget(sb)
-		if e.settings.Enforcing() {
-			e.forgetRefusal(sb.Namespace, sb.Name, c.Name)
-		}
 	})
 }
 

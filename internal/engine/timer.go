@@ -38,6 +38,7 @@ func (e *Engine) Audit(ctx context.Context) error {
 // advance frees the CPUs whose last task has gone, and hands out what is free.
 func (e *Engine) advance() {
 	e.expireResizes()
+	e.forgetPastRefusals()
 	for _, d := range e.state.Draining() {
 		topic := "drain " + d.ID
 		if e.Tree.Occupied(d.Cgroup) {

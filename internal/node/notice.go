@@ -14,11 +14,20 @@ type Notice struct {
 	Name      string       `json:"name"`
 	Reason    policy.Cause `json:"reason"`
 	Message   string       `json:"message"`
+
+	PodUID  string `json:"podUID,omitempty"`
+	Sandbox string `json:"-"`
+	// Since is when the first of an unbroken row of such refusals came. Time is the last.
+	Since time.Time `json:"since,omitzero"`
+	// Resize is set if the container runs on at its old size.
+	Resize bool `json:"resize,omitempty"`
+	// FitsEmptyNode is set if a create was refused only because of the other pods on this node.
+	FitsEmptyNode bool `json:"fitsEmptyNode,omitempty"`
 }
 
 // NewNotice describes a refusal.
 func NewNotice(now time.Time, r *policy.Refusal) Notice {
-	return Notice{now, r.Namespace, r.Pod, r.Container, r.Cause, r.Detail}
+	return Notice{Time: now, Namespace: r.Namespace, Pod: r.Pod, Name: r.Container, Reason: r.Cause, Message: r.Detail}
 }
 
 // Problem is something that an operator should know, for as long as it lasts.
