@@ -30,9 +30,9 @@ const quietVariable = "NRI_CPUPIN_QUIET_CONTAINERS"
 type flags struct {
 	set *pflag.FlagSet
 
-	config, socket, stateDir, sysfsRoot, cgroupRoot, listen string
-	kubelet                                                 kubelet.Paths
-	enforcement, quiet, logLevel, logFormat, output         string
+	config, socket, stateDir, sysfsRoot, cgroupRoot, listen, statusSocket string
+	kubelet                                                               kubelet.Paths
+	enforcement, quiet, logLevel, logFormat, output                       string
 }
 
 func (f *flags) register(root *cobra.Command) {
@@ -47,6 +47,7 @@ func (f *flags) register(root *cobra.Command) {
 	f.set.StringVar(&f.kubelet.Config, "kubelet-config", "", "the kubelet's configuration `FILE` (default: its --config)")
 	f.set.StringVar(&f.kubelet.DropIns, "kubelet-config-dir", "", "the kubelet's drop-in `DIR` (default: its --config-dir)")
 	f.set.StringVar(&f.listen, "listen", "127.0.0.1:9842", "`ADDR` for /metrics, /healthz and /readyz; empty for none")
+	f.set.StringVar(&f.statusSocket, "status-socket", os.Getenv("NRI_CPUPIN_STATUS_SOCKET"), "`PATH` of a second status socket, open to all who can reach it, for the reporter")
 	choose(root, f.set, &f.enforcement, "enforcement", "", "where the file sets none", config.CPUSet, config.Partition, config.Auto)
 	choose(root, f.set, &f.quiet, "quiet-containers", "", "quiet.containers where the file sets none", config.QuietNone, config.QuietOnRequest, config.QuietAll)
 	// A patch can add to a container's environment, and only replace its arguments.

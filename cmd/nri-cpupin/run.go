@@ -26,7 +26,7 @@ func runPlugin(ctx context.Context, f *flags) error {
 
 	measures := metrics.New()
 	params := f.params(log, sink)
-	params.Replied = measures.Replied
+	params.Replied, params.StatusSocket = measures.Replied, f.statusSocket
 	p, err := plugin.New(params)
 	if err != nil {
 		return err

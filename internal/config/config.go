@@ -65,6 +65,9 @@ type Config struct {
 		Watchdog   bool   `yaml:"watchdog"`
 		Power      bool   `yaml:"power"`
 	} `yaml:"quiet"`
+	PodResources struct {
+		Enabled bool `yaml:"enabled"`
+	} `yaml:"podResources"`
 	OrphanCleanup struct {
 		Enabled     bool          `yaml:"enabled"`
 		Interval    time.Duration `yaml:"interval"`
@@ -84,7 +87,7 @@ func Default() Config {
 	c.PolicyOptions.ByL3 = true
 	c.Alignment.Policy, c.Alignment.Scope = string(policy.BestEffort), "container"
 	c.Annotations.Namespaces = []string{"*"}
-	c.Quiet.Containers = QuietNone
+	c.Quiet.Containers, c.PodResources.Enabled = QuietNone, true
 	c.OrphanCleanup.Enabled, c.OrphanCleanup.Interval, c.OrphanCleanup.GracePeriod = true, 30*time.Second, 2*time.Minute
 	return c
 }

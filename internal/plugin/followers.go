@@ -8,8 +8,10 @@ import (
 
 	"github.com/nri-cpupin/nri-cpupin/internal/follow"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/internal/podresources"
 	"github.com/nri-cpupin/nri-cpupin/internal/quiet"
 	"github.com/nri-cpupin/nri-cpupin/internal/reaper"
+	"github.com/nri-cpupin/nri-cpupin/internal/status"
 	"github.com/nri-cpupin/nri-cpupin/internal/verify"
 )
 
@@ -23,7 +25,12 @@ const (
 func (p *Plugin) addFollowers() {
 	p.followers.Add("the timer", p.timer(), follow.Every(pollInterval))
 	p.followers.Add("the settings", follow.Func(p.pollSettings), follow.Every(pollInterval))
-	p.followers.Add("the state directory", p.stateDir, follow.Schedule{AtStart: true, Interval: follow.Every(pollInterval).Interval})
+	fromTheStart := follow.Schedule{AtStart: true, Interval: follow.Every(pollInterval).Interval}
+	p.followers.Add("the state directory", p.stateDir, fromTheStart)
+	p.followers.Add("the PodResources socket", &podresources.Server{StateDir: p.StateDir, SysfsRoot: p.SysfsRoot, View: p.engine.View}, fromTheStart)
+	if p.StatusSocket != "" {
+		p.followers.Add("the shared status", &status.Sharer{Socket: p.StatusSocket, Report: p.Report}, fromTheStart)
+	}
 	p.followers.Add("the reaper", p.reaper, follow.Schedule{Interval: reaper.Interval, OnChange: reaper.Wakes})
 	quietSchedule := follow.Schedule{Interval: follow.Every(quiet.Interval).Interval, OnChange: quiet.Wakes}
 	p.followers.Add("quiet CPUs", p.quiet, quietSchedule)

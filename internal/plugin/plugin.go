@@ -46,6 +46,8 @@ type Params struct {
 	Tree      *cgroups.Tree
 	Log       logrus.FieldLogger
 	Now       func() time.Time
+	// StatusSocket, if set, is a second socket for the status.
+	StatusSocket string
 	// ReplyTime, if set, replaces the constant.
 	ReplyTime time.Duration
 	// Replied is told how long each answer to the runtime took.

@@ -11,6 +11,7 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/engine"
 	"github.com/nri-cpupin/nri-cpupin/internal/follow"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/internal/podresources"
 )
 
 const (
@@ -28,7 +29,7 @@ func Reset(ctx context.Context, params Params) error {
 	}
 	defer p.stateDir.Release()
 	// Workqueues can have their CPUs back only once the partitions are gone.
-	return errors.Join(p.unpin(ctx, boot), p.restoreQuiet(ctx))
+	return errors.Join(p.unpin(ctx, boot), p.restoreQuiet(ctx), podresources.RemoveSocket(p.StateDir))
 }
 
 func (p *Plugin) unpin(ctx context.Context, boot *engine.Boot) error {

@@ -1,5 +1,5 @@
-// Package podresources asks the kubelet's PodResources socket what NRI does not tell:
-// which containers a pod will have, and where their devices are.
+// Package podresources speaks the kubelet's PodResources API. It asks what NRI does not tell: which containers
+// a pod will have, and where their devices are. And it serves the kubelet's answers, with our CPUs in them.
 package podresources
 
 import (
@@ -36,27 +36,44 @@ func Socket(kubeletDir string) string {
 	return filepath.Join(kubeletDir, "pod-resources", "kubelet.sock")
 }
 
-// List returns the kubelet's pods. It connects anew, since the kubelet makes a new socket whenever it starts.
-// It does not use Get, which is off by default before Kubernetes 1.34.
+// List returns the kubelet's pods. It does not use Get, which is off by default before Kubernetes 1.34.
 func List(kubeletDir string) (map[Name]Pod, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), askTime)
+	answer, err := ask(context.Background(), kubeletDir, list(&kubeletapi.ListPodResourcesRequest{}))
+	return podsOf(answer), err
+}
+
+type question[T any] func(context.Context, kubeletapi.PodResourcesListerClient) (T, error)
+
+func list(request *kubeletapi.ListPodResourcesRequest) question[*kubeletapi.ListPodResourcesResponse] {
+	return func(ctx context.Context, kubelet kubeletapi.PodResourcesListerClient) (*kubeletapi.ListPodResourcesResponse, error) {
+		return kubelet.List(ctx, request)
+	}
+}
+
+// ask connects anew, since the kubelet makes a new socket whenever it starts.
+func ask[T any](ctx context.Context, kubeletDir string, question question[T]) (none T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, askTime)
 	defer cancel()
-	conn, err := grpc.NewClient("passthrough:kubelet", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return unixsock.Dial(ctx, Socket(kubeletDir))
-		}))
+	conn, err := Dial(Socket(kubeletDir))
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	defer conn.Close()
-	client := kubeletapi.NewPodResourcesListerClient(conn)
 	for {
-		answer, err := client.List(ctx, &kubeletapi.ListPodResourcesRequest{}, grpc.MaxCallRecvMsgSize(maxAnswer))
+		answer, err := question(ctx, kubeletapi.NewPodResourcesListerClient(conn))
 		if status.Code(err) != codes.ResourceExhausted {
-			return podsOf(answer), err
+			return answer, err
 		}
 		time.Sleep(retryPause)
 	}
+}
+
+// Dial returns a connection to a PodResources socket, which is made at its first call.
+func Dial(socket string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:kubelet",
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswer)),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return unixsock.Dial(ctx, socket) }))
 }
 
 func podsOf(answer *kubeletapi.ListPodResourcesResponse) map[Name]Pod {

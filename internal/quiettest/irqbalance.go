@@ -26,7 +26,7 @@ type IRQBalance struct {
 // StartIRQBalance serves until Stop, or the end of the test.
 func (tree *Tree) StartIRQBalance(pid int, ownBan string) *IRQBalance {
 	tree.must(os.MkdirAll(tree.Path("run/irqbalance"), 0o755))
-	listener, err := unixsock.Listen(tree.Path(fmt.Sprintf("run/irqbalance/irqbalance%d.sock", pid)))
+	listener, err := unixsock.Listen(tree.Path(fmt.Sprintf("run/irqbalance/irqbalance%d.sock", pid)), unixsock.Private)
 	tree.must(err)
 	d := &IRQBalance{listener: listener, own: ownBan, sleep: "10", shown: ownBan, latest: ownBan}
 	tree.t.Cleanup(d.Stop)

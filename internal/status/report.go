@@ -24,6 +24,8 @@ type Report struct {
 	ReservedCPUs cpuset.Set `json:"reservedCPUs"`
 	ReservedFrom string     `json:"reservedFrom,omitempty"`
 	SharedCPUs   cpuset.Set `json:"sharedCPUs"`
+	// FreeCPUs is those that could be pinned now, by NUMA node. Only the running plugin knows them.
+	FreeCPUs map[int]cpuset.Set `json:"freeCPUs,omitempty"`
 
 	Containers []Container   `json:"containers"` // those that hold CPUs
 	Waiting    []Container   `json:"waiting"`
@@ -59,7 +61,9 @@ type Verification struct {
 // Container is one container's assignment, and how it is enforced.
 type Container struct {
 	policy.Assignment
-	Alignment   string     `json:"alignment,omitempty"` // the smallest domain that holds it: l3, numa, socket or none
+	PodUID      string     `json:"podUID,omitempty"`
+	Guaranteed  bool       `json:"guaranteed,omitempty"` // its pod's QoS class
+	Alignment   string     `json:"alignment,omitempty"`  // the smallest domain that holds it: l3, numa, socket or none
 	Enforcement string     `json:"enforcement,omitempty"`
 	Fallback    string     `json:"fallback,omitempty"` // why it has no partition
 	Quiet       node.Quiet `json:"quiet,omitzero"`

@@ -25,23 +25,25 @@ const (
 // Serve answers each connection to the socket in stateDir with one report, until
 // the returned listener is closed. Only the socket's owner can connect.
 func Serve(stateDir string, report func() Report) (net.Listener, error) {
-	listener, err := unixsock.Listen(filepath.Join(stateDir, SocketName))
+	listener, err := unixsock.Listen(filepath.Join(stateDir, SocketName), unixsock.Private)
 	if err != nil {
 		return nil, err
 	}
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			} else if err != nil {
-				time.Sleep(time.Second) // out of descriptors, most likely
-				continue
-			}
-			go answer(conn, report)
-		}
-	}()
+	go serve(listener, report)
 	return listener, nil
+}
+
+func serve(listener net.Listener, report func() Report) {
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(time.Second) // out of descriptors, most likely
+			continue
+		}
+		go answer(conn, report)
+	}
 }
 
 // answer has a goroutine of its own, so that a client which does not read delays no other.
@@ -59,7 +61,7 @@ var ErrNothingKnown = errors.New("the plugin is not running, and has saved no as
 
 // Fetch asks the running plugin for its report, or reads the checkpoint if it is down.
 func Fetch(stateDir string, t *topology.Topology) (Report, error) {
-	r, err := ask(stateDir)
+	r, err := Ask(context.Background(), filepath.Join(stateDir, SocketName))
 	switch {
 	case err == nil:
 		return r, nil
@@ -71,10 +73,11 @@ func Fetch(stateDir string, t *topology.Topology) (Report, error) {
 	return fromCheckpoint(stateDir, t)
 }
 
-func ask(stateDir string) (r Report, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), socketTime)
+// Ask returns the report of the plugin that serves a socket.
+func Ask(ctx context.Context, socket string) (r Report, err error) {
+	ctx, cancel := context.WithTimeout(ctx, socketTime)
 	defer cancel()
-	conn, err := unixsock.Dial(ctx, filepath.Join(stateDir, SocketName))
+	conn, err := unixsock.Dial(ctx, socket)
 	if err != nil {
 		return r, err
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/nri-cpupin/nri-cpupin/internal/config"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
 )
 
@@ -14,9 +15,13 @@ func FromView(view *node.View) Report {
 	slices.SortFunc(pods, func(a, b *node.Pod) int { return a.Holding.Arrival - b.Holding.Arrival })
 	var assignments []policy.Assignment
 	var hooked []string
+	podOf := map[string]*node.Pod{}  // by container ID
 	quiet := map[string]node.Quiet{} // by container ID
 	for _, pod := range pods {
 		assignments = append(assignments, pod.Holding.Assignments...)
+		for _, a := range pod.Holding.Assignments {
+			podOf[a.ID] = pod
+		}
 		for c := range pod.Live {
 			if c.Quiet.Reason != "" || c.Quiet.ChangesNode() {
 				quiet[c.ID] = c.Quiet
@@ -34,6 +39,14 @@ func FromView(view *node.View) Report {
 	r.Enforcement, r.EnforcementReason = s.Enforcement(), s.EnforcementReason
 	r.Refusals = append(r.Refusals, view.Refusals...)
 	r.Contested, r.HookedGPUs, r.Counters = view.Enforcement.Contested, hooked, view.Counters
+	r.FreeCPUs = freeCPUs(view)
+	for _, list := range [][]Container{r.Containers, r.Waiting, r.Shared} {
+		for i := range list {
+			if pod := podOf[list[i].ID]; pod != nil {
+				list[i].PodUID, list[i].Guaranteed = pod.UID, pod.Guaranteed
+			}
+		}
+	}
 	for i := range r.Containers {
 		c := &r.Containers[i]
 		c.Quiet = quiet[c.ID]
@@ -47,4 +60,26 @@ func FromView(view *node.View) Report {
 		}
 	}
 	return r
+}
+
+func freeCPUs(view *node.View) map[int]cpuset.Set {
+	free := view.Usable.Minus(view.Settings.Options.Reserved)
+	for _, pod := range view.Pods {
+		if !pod.Holding.CPUs.IsZero() {
+			free = free.Minus(pod.Holding.CPUs)
+		}
+	}
+	for _, a := range view.Draining {
+		free = free.Minus(a.CPUs).Minus(a.Idle)
+	}
+	byNode := map[int]cpuset.Set{}
+	for _, numa := range view.Topology.Nodes {
+		if !numa.CPUs.IsZero() {
+			byNode[numa.ID] = free.Intersect(numa.CPUs)
+		}
+	}
+	if len(byNode) == 0 { // a kernel without NUMA
+		byNode[0] = free
+	}
+	return byNode
 }

@@ -20,11 +20,17 @@ func viaDir(path string, use func(short string) error) error {
 	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
 }
 
-// Listen replaces whatever is at path with a socket to which only its owner can connect. Closing it leaves the file.
-func Listen(path string) (net.Listener, error) {
+// Who may connect to a socket, given that they can reach its directory.
+const (
+	Private os.FileMode = 0o600
+	Public  os.FileMode = 0o666
+)
+
+// Listen replaces whatever is at path with a socket. Closing it leaves the file.
+func Listen(path string, mode os.FileMode) (net.Listener, error) {
 	var listener *net.UnixListener
 	err := viaDir(path, func(short string) (err error) {
-		// It gets its name only once it is private.
+		// It gets its name only once it has its mode.
 		temp := short + ".tmp"
 		_ = os.Remove(temp) // left by a crash, if there at all
 		listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: temp})
@@ -32,7 +38,7 @@ func Listen(path string) (net.Listener, error) {
 			return err
 		}
 		listener.SetUnlinkOnClose(false)
-		err = os.Chmod(temp, 0o600)
+		err = os.Chmod(temp, mode)
 		if err == nil {
 			err = os.Rename(temp, short)
 		}
