@@ -2,9 +2,11 @@ package nodetest
 
 import (
 	"context"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -17,6 +19,9 @@ import (
 type PodResources struct {
 	kubeletapi.UnimplementedPodResourcesListerServer
 
+	socket string
+	server *grpc.Server
+
 	mu     sync.Mutex
 	pods   map[string]podresources.Pod // guarded by mu
 	before func(context.Context) error // guarded by mu
@@ -28,13 +33,34 @@ func (n *Node) ServePodResources() *PodResources {
 	short, dir := filepath.Dir(n.Socket), filepath.Join(n.Dir, "kubelet")
 	n.Must(os.MkdirAll(dir, 0o755))
 	n.Must(os.Symlink(short, filepath.Dir(podresources.Socket(dir))))
-	listener, err := net.Listen("unix", filepath.Join(short, filepath.Base(podresources.Socket(dir))))
-	n.Must(err)
-	p, server := &PodResources{pods: map[string]podresources.Pod{}}, grpc.NewServer()
+	p := &PodResources{socket: filepath.Join(short, filepath.Base(podresources.Socket(dir))), pods: map[string]podresources.Pod{}}
+	n.Must(p.Start())
+	n.Cleanup(p.Stop)
+	return p
+}
+
+// Start makes the socket anew, as a kubelet does.
+func (p *PodResources) Start() error {
+	listener, err := net.Listen("unix", p.socket)
+	if err != nil {
+		return err
+	}
+	server := grpc.NewServer()
 	kubeletapi.RegisterPodResourcesListerServer(server, p)
 	go func() { _ = server.Serve(listener) }() // until Stop
-	n.Cleanup(server.Stop)
-	return p
+	p.server = server
+	return nil
+}
+
+// Stop removes the socket.
+func (p *PodResources) Stop() { p.server.Stop() }
+
+// FutureField is in each listed container. It is field 99, which today's API does not know.
+var FutureField = []byte{0x98, 0x06, 0x01}
+
+// GetAllocatableResources answers as a kubelet without a CPU or memory manager does. Get is off, as before Kubernetes 1.34.
+func (p *PodResources) GetAllocatableResources(context.Context, *kubeletapi.AllocatableResourcesRequest) (*kubeletapi.AllocatableResourcesResponse, error) {
+	return &kubeletapi.AllocatableResourcesResponse{Devices: []*kubeletapi.ContainerDevices{{ResourceName: "example.com/card"}}}, nil
 }
 
 // Set lists a pod.
@@ -58,12 +84,14 @@ func (p *PodResources) List(ctx context.Context, _ *kubeletapi.ListPodResourcesR
 	answer := &kubeletapi.ListPodResourcesResponse{}
 	for name, pod := range p.pods {
 		listed := &kubeletapi.PodResources{Namespace: "default", Name: name}
-		for container, nodes := range pod {
+		for _, container := range slices.Sorted(maps.Keys(pod)) {
 			topology := &kubeletapi.TopologyInfo{}
-			for id := range nodes.All() {
+			for id := range pod[container].All() {
 				topology.Nodes = append(topology.Nodes, &kubeletapi.NUMANode{ID: int64(id)})
 			}
-			listed.Containers = append(listed.Containers, &kubeletapi.ContainerResources{Name: container, Devices: []*kubeletapi.ContainerDevices{{Topology: topology}}})
+			c := &kubeletapi.ContainerResources{Name: container, Devices: []*kubeletapi.ContainerDevices{{Topology: topology}}}
+			c.ProtoReflect().SetUnknown(FutureField)
+			listed.Containers = append(listed.Containers, c)
 		}
 		answer.PodResources = append(answer.PodResources, listed)
 	}
