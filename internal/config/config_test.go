@@ -39,6 +39,13 @@ annotations:
     namespaces: [prod]
     allowExtraCPUs: true
     allowIsolatedPartitions: true
+    crio: true
+quiet:
+    containers: on-request
+    watchdog: true
+    power: true
+podResources:
+    enabled: false
 orphanCleanup:
     enabled: false
     interval: 1m0s

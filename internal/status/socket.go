@@ -8,11 +8,13 @@ import (
 	"io/fs"
 	"net"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/dirlock"
 	"github.com/nri-cpupin/nri-cpupin/internal/unixsock"
 	"github.com/nri-cpupin/nri-cpupin/pkg/checkpoint"
+	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
 	"github.com/nri-cpupin/nri-cpupin/pkg/topology"
 )
 
@@ -102,6 +104,13 @@ func fromCheckpoint(stateDir string, t *topology.Topology) (r Report, err error)
 	}
 	r = New(t, c.Reserved, c.Shared, c.Assignments())
 	r.Shared, r.Waiting = []Container{}, []Container{} // they cause no write, so these may be long gone
+	for _, pod := range c.Pods {
+		for i := range r.Containers {
+			if held := &r.Containers[i]; slices.ContainsFunc(pod.Containers, func(own *policy.Container) bool { return own.ID == held.ID }) {
+				held.PodUID, held.Guaranteed = pod.UID, pod.Guaranteed
+			}
+		}
+	}
 	r.Problems = []string{"the plugin is not running: this is its checkpoint"}
 	if err != nil {
 		r.Problems = append(r.Problems, err.Error())
