@@ -36,7 +36,7 @@ func TestChartPartitionsEqualPatch(t *testing.T) {
 // "helm upgrade --reuse-values" from a chart without these values leaves them absent, as null does.
 func TestChartEqualsManifestWithAbsentValues(t *testing.T) {
 	compare(t, render(t, `{quiet: null, hostRoot: null, hostPaths: null, maxUnavailable: null, affinity: null, podLabels: null, podAnnotations: null,
-  extraArgs: null, extraEnv: null, extraVolumes: null, extraVolumeMounts: null, podMonitor: null, prometheusRule: null}`), manifest(t))
+  extraArgs: null, extraEnv: null, extraVolumes: null, extraVolumeMounts: null, podMonitor: null, prometheusRule: null, reporter: null}`), manifest(t))
 }
 
 func TestManifestsMountHostRoot(t *testing.T) {
@@ -269,6 +269,9 @@ func TestChartRefusesBadValues(t *testing.T) {
 		"extraArgs: --log-level=debug":               "extraArgs",
 		"extraVolumeMounts: [{name: a}]":             "mountPath",
 		"affinity: {nodeSelectorTerms: {}}":          "nodeSelectorTerms",
+		"reporter: true":                             "reporter",
+		"reporter: {enable: true}":                   "enable",
+		"reporter: {deleteRefusedPods: true}":        "reporter.enabled",
 		"podMonitor: {enable: true}":                 "enable",
 		"podMonitor: {interval: soon}":               "interval",
 	} {

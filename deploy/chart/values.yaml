@@ -14,6 +14,16 @@ partitions: false
 # any setting in config.quiet does, and no capability. docs/install.md says how to turn it off again.
 quiet: false
 
+# A second container, which shows the pins on pods and nodes. Adds a token and RBAC. See docs/kubernetes.md.
+reporter:
+  enabled: false
+  # Delete a controller's Pending pod that this node has no room for. Adds the right to do so.
+  deleteRefusedPods: false
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  # Such as KUBERNETES_SERVICE_HOST, where a node cannot reach the API server's Service.
+  extraEnv: []
+
 # Mount the node's root read-only, to find the kubelet's settings on any distribution.
 # With false, only the kubelet's two directories are mounted. See docs/security.md.
 hostRoot: true

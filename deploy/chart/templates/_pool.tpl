@@ -26,6 +26,10 @@
   "prometheus.io/port" (toString $values.port)
   "tolerate-missing-nri-plugins.noderesource.dev" "true"
 -}}
+{{- $reporter := ($values.reporter).enabled }}
+{{- if $reporter }}
+{{- $_ := set $annotations "kubectl.kubernetes.io/default-container" "nri-cpupin" }}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -70,6 +74,9 @@ spec:
       {{- end }}
       hostNetwork: true
       hostPID: true
+      {{- if $reporter }}
+      serviceAccountName: {{ .root.Release.Name }}-reporter
+      {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       containers:
@@ -102,6 +109,9 @@ spec:
             {{- end }}
             {{- if .quiet }}
             - {name: NRI_CPUPIN_QUIET_CONTAINERS, value: on-request}
+            {{- end }}
+            {{- if $reporter }}
+            - {name: NRI_CPUPIN_STATUS_SOCKET, value: /run/nri-cpupin/status.sock}
             {{- end }}
             {{- range $values.extraEnv }}
             - {{ toJson . }}
@@ -159,9 +169,15 @@ spec:
             {{- if $mountWatchdog }}
             - {name: watchdog, mountPath: /host/proc/sys/kernel/watchdog_cpumask}
             {{- end }}
+            {{- if $reporter }}
+            - {name: reporter-status, mountPath: /run/nri-cpupin}
+            {{- end }}
             {{- range $values.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
+        {{- if $reporter }}
+        {{- include "nri-cpupin.reporterContainer" $values | nindent 8 }}
+        {{- end }}
       volumes:
         - name: config
           configMap:
@@ -205,6 +221,9 @@ spec:
         {{- if $mountWatchdog }}
         - name: watchdog
           hostPath: {path: /proc/sys/kernel/watchdog_cpumask, type: File}
+        {{- end }}
+        {{- if $reporter }}
+        {{- include "nri-cpupin.reporterVolumes" . | nindent 8 }}
         {{- end }}
         {{- range $values.extraVolumes }}
         - {{ toJson . }}
