@@ -25,19 +25,31 @@ kubeconfig() {
 	END
 }
 
+# audit_policy logs each request of the reporter once. The API server's metrics do not tell clients apart.
+audit_policy() {
+	cat <<-END
+		apiVersion: audit.k8s.io/v1
+		kind: Policy
+		omitStages: [ResponseStarted, ResponseComplete]
+		rules: [{level: Metadata, users: ["system:serviceaccount:kube-system:nri-cpupin-reporter"]}]
+	END
+}
+
 start_control_plane() {
 	local cert=$state/cert.pem key=$state/key.pem
 	local etcd=http://127.0.0.1:$etcd_port peer=http://127.0.0.1:$etcd_peer_port
 	start etcd etcd --data-dir "$state/etcd" --unsafe-no-fsync \
 		--listen-client-urls "$etcd" --advertise-client-urls "$etcd" \
 		--listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "default=$peer"
+	audit_policy >"$state/audit.yaml"
 	# The node is named localhost, so that the API server finds its kubelet at QEMU's forwarded port.
 	start apiserver kube-apiserver --etcd-servers "$etcd" \
 		--bind-address 127.0.0.1 --secure-port "$api_port" --advertise-address "$api_in_guest" \
 		--tls-cert-file "$cert" --tls-private-key-file "$key" --client-ca-file "$cert" \
 		--kubelet-client-certificate "$cert" --kubelet-client-key "$key" --kubelet-preferred-address-types Hostname \
 		--service-account-issuer e2e --service-account-key-file "$key" --service-account-signing-key-file "$key" \
-		--service-cluster-ip-range 10.96.0.0/24 --authorization-mode RBAC --allow-privileged --watch-cache=false
+		--service-cluster-ip-range 10.96.0.0/24 --authorization-mode RBAC --allow-privileged --watch-cache=false \
+		--audit-policy-file "$state/audit.yaml" --audit-log-path "$state/audit.log"
 	await "the API server" kubectl get --raw /readyz
 	local client=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0)
 	start scheduler kube-scheduler "${client[@]}"

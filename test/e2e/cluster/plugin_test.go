@@ -187,7 +187,7 @@ func pluginLog() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	log, err := request(http.MethodGet, "/api/v1/namespaces/kube-system/pods/"+p.Metadata.Name+"/log", nil)
+	log, err := request(http.MethodGet, "/api/v1/namespaces/kube-system/pods/"+p.Metadata.Name+"/log?container=nri-cpupin", nil)
 	return string(log), err
 }
 
