@@ -1,0 +1,114 @@
+package reporter
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nri-cpupin/nri-cpupin/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/internal/status"
+)
+
+const (
+	component = "nri-cpupin"
+
+	reasonPinned        = "Pinned"
+	reasonPinnedLate    = "PinnedLate"
+	reasonMoved         = "Moved"
+	reasonWaiting       = "Waiting"
+	reasonRefused       = "Refused"
+	reasonResizeRefused = "ResizeRefused"
+	reasonNotPinned     = "NotPinned"
+	reasonDeleted       = "RefusedPodDeleted"
+
+	maxMessage = 1024
+	// maxNamePrefix leaves room for a suffix in the 253 characters of an event's name.
+	maxNamePrefix = 230
+)
+
+// An event is news about a pod. Its kind is Normal or Warning.
+type event struct{ kind, reason, message string }
+
+// pinEvent is for a container that has new CPUs. Before is empty if it had none.
+func pinEvent(c *status.Container, before string) event {
+	details := describePin(c)
+	switch {
+	case before != "":
+		return event{corev1.EventTypeNormal, reasonMoved, fmt.Sprintf("Container %s moved from CPUs %s to %s", c.Name, before, details)}
+	case c.Late:
+		return event{corev1.EventTypeNormal, reasonPinnedLate, fmt.Sprintf("Container %s ran in the shared pool first, and now has CPUs %s", c.Name, details)}
+	}
+	return event{corev1.EventTypeNormal, reasonPinned, fmt.Sprintf("Container %s has CPUs %s", c.Name, details)}
+}
+
+func describePin(c *status.Container) string {
+	parts := []string{fmt.Sprintf("%s (%s): %s", c.CPUs, c.State, c.Reason)}
+	if !c.Idle.IsZero() {
+		parts = append(parts, "idle siblings "+c.Idle.String())
+	}
+	if !c.Mems.IsZero() {
+		parts = append(parts, "memory nodes "+c.Mems.String())
+	}
+	if !c.Quiet.CPUs.IsZero() {
+		parts = append(parts, "quiet on CPUs "+c.Quiet.CPUs.String())
+	} else if c.Quiet.Reason != "" {
+		parts = append(parts, "not quiet: "+c.Quiet.Reason)
+	}
+	if c.Fallback != "" {
+		parts = append(parts, "no partition: "+c.Fallback)
+	}
+	return strings.Join(parts, "; ")
+}
+
+func waitingEvent(c *status.Container) event {
+	return event{corev1.EventTypeWarning, reasonWaiting, fmt.Sprintf("Container %s waits for CPUs in the shared pool: %s", c.Name, c.Reason)}
+}
+
+func notPinnedEvent(c *status.Container) event {
+	return event{corev1.EventTypeNormal, reasonNotPinned, fmt.Sprintf("Container %s is not pinned: %s", c.Name, c.Reason)}
+}
+
+func refusedEvent(n *node.Notice) event {
+	return event{corev1.EventTypeWarning, reasonRefused, fmt.Sprintf("Container %s was refused: %s", n.Name, n.Message)}
+}
+
+func resizeRefusedEvent(n *node.Notice) event {
+	return event{corev1.EventTypeWarning, reasonResizeRefused, fmt.Sprintf("Container %s runs on at its old size: %s", n.Name, n.Message)}
+}
+
+func deletedEvent(p *pod, n *node.Notice, now time.Time) event {
+	return event{corev1.EventTypeWarning, reasonDeleted, fmt.Sprintf("Deleted so that %s %s can replace it on another node. Container %s was refused for %s: %s",
+		p.controller.Kind, p.controller.Name, n.Name, now.Sub(n.Since).Round(time.Second), n.Message)}
+}
+
+// object returns the event as the API takes it. Serial tells it from the pod's other events.
+func (e event) object(p *pod, nodeName string, now time.Time, serial int64) *corev1.Event {
+	prefix := strings.TrimRight(p.Name[:min(len(p.Name), maxNamePrefix)], ".-")
+	return &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: fmt.Sprintf("%s.%x", prefix, serial)},
+		// For a mirror pod, kubectl describe looks for events under the static pod's UID.
+		InvolvedObject:      corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: p.Namespace, Name: p.Name, UID: types.UID(p.runtimeUID())},
+		Type:                e.kind,
+		Reason:              e.reason,
+		Message:             fitMessage(e.message),
+		Source:              corev1.EventSource{Component: component, Host: nodeName},
+		ReportingController: component,
+		ReportingInstance:   nodeName,
+		FirstTimestamp:      metav1.NewTime(now),
+		LastTimestamp:       metav1.NewTime(now),
+		Count:               1,
+	}
+}
+
+// fitMessage makes text safe for a terminal and of bounded length. A refusal quotes the pod's annotations.
+func fitMessage(text string) string {
+	text = status.Plain(text)
+	if len(text) <= maxMessage {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxMessage-3], "") + "..."
+}

@@ -1,0 +1,130 @@
+package reporter
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
+)
+
+const (
+	annotationPrefix = "status.nri-cpupin.io/"
+	cpusPrefix       = annotationPrefix + "cpus."
+	// whyPrefix is for why a container lacks the CPUs that it might have. The reporter cannot read events,
+	// so after its restart these annotations are what tells it which ones it has made.
+	whyPrefix = annotationPrefix + "why."
+
+	// maxKeyName is what "cpus." leaves of the 63 characters that an annotation's name may have.
+	maxKeyName = 58
+	// removalTime is how long after its deletion is due a pod is taken to be kept by a finalizer.
+	removalTime = 30 * time.Second
+)
+
+// keyName returns a container's name as it stands in an annotation's key.
+func keyName(container string) string {
+	if len(container) <= maxKeyName {
+		return container
+	}
+	sum := sha256.Sum256([]byte(container))
+	suffix := fmt.Sprintf("-%x", sum[:4])
+	return container[:maxKeyName-len(suffix)] + suffix
+}
+
+// planPod returns the annotations that a pod should have while the plugin enforces, and an event for each that is news.
+// Told is what was last said of the pod.
+func planPod(p *pod, facts podFacts, told map[string]string, now time.Time) (annotations map[string]string, events []event) {
+	if facts.isEmpty() && p.DeletionTimestamp != nil && now.Sub(p.DeletionTimestamp.Time) < removalTime {
+		return told, nil // it is about to go, and takes its annotations along
+	}
+	annotations = stillTrue(p, facts, told)
+	say := func(key, value string, e event) {
+		annotations[key] = value
+		if told[key] != value {
+			events = append(events, e)
+		}
+	}
+
+	for _, name := range slices.Sorted(maps.Keys(facts.live)) {
+		c, refusal := facts.live[name], facts.refusals[name]
+		cpusKey, whyKey := cpusPrefix+keyName(name), whyPrefix+keyName(name)
+		if c.Runs() {
+			say(cpusKey, c.CPUs.String(), pinEvent(c, told[cpusKey]))
+		}
+		switch {
+		case refusal != nil && refusal.Resize:
+			// The refusal's message says what is free, which may differ at each retry.
+			say(whyKey, reasonResizeRefused+": "+string(refusal.Reason), resizeRefusedEvent(refusal))
+		case p.resizing && strings.HasPrefix(told[whyKey], reasonResizeRefused):
+			annotations[whyKey] = told[whyKey] // a restarted plugin learns of it again at the kubelet's next retry
+		case c.State == policy.Waits:
+			say(whyKey, reasonWaiting, waitingEvent(c))
+		case c.State == policy.InPool && c.Guaranteed:
+			say(whyKey, reasonNotPinned+": "+c.Reason, notPinnedEvent(c))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(facts.refusals)) {
+		if refusal := facts.refusals[name]; !refusal.Resize && facts.live[name] == nil {
+			say(whyPrefix+keyName(name), reasonRefused+": "+string(refusal.Reason), refusedEvent(refusal))
+		}
+	}
+	return annotations, events
+}
+
+// stillTrue returns what stays said of containers that do not run. Otherwise each crash of a container,
+// and each restart of the plugin, which forgets its refusals, would cost two writes and an event.
+func stillTrue(p *pod, facts podFacts, told map[string]string) map[string]string {
+	kept := map[string]string{}
+	for key, value := range told {
+		refused := strings.HasPrefix(value, reasonRefused) && !p.finished
+		if strings.HasPrefix(key, whyPrefix) && (refused || strings.HasPrefix(value, reasonNotPinned)) {
+			kept[key] = value
+		}
+	}
+	for name := range facts.live {
+		delete(kept, whyPrefix+keyName(name))
+	}
+	for name, c := range facts.held {
+		if key := cpusPrefix + keyName(name); told[key] == c.CPUs.String() {
+			kept[key] = told[key]
+		}
+	}
+	return kept
+}
+
+// keptWhileObserving returns the annotations that are still true in observe mode, which changes no cpuset:
+// a container stays on its CPUs until it ends. Since is when the mode began, or zero if that is not known yet.
+func keptWhileObserving(p *pod, told map[string]string, since time.Time) map[string]string {
+	kept := map[string]string{}
+	for key, value := range told {
+		if strings.HasPrefix(key, whyPrefix) && strings.HasPrefix(value, reasonNotPinned) {
+			kept[key] = value
+		}
+	}
+	for name, started := range p.runningSince {
+		key := cpusPrefix + keyName(name)
+		if told[key] != "" && (since.IsZero() || !started.After(since)) {
+			kept[key] = told[key]
+		}
+	}
+	return kept
+}
+
+// difference returns the changes that make have equal to want.
+func difference(have, want map[string]string) changes {
+	diff := changes{}
+	for key := range have {
+		if _, wanted := want[key]; !wanted {
+			diff[key] = nil
+		}
+	}
+	for key, value := range want {
+		if have[key] != value {
+			diff[key] = &value
+		}
+	}
+	return diff
+}
