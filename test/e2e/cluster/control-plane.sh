@@ -49,6 +49,7 @@ start_control_plane() {
 		--kubelet-client-certificate "$cert" --kubelet-client-key "$key" --kubelet-preferred-address-types Hostname \
 		--service-account-issuer e2e --service-account-key-file "$key" --service-account-signing-key-file "$key" \
 		--service-cluster-ip-range 10.96.0.0/24 --authorization-mode RBAC --allow-privileged --watch-cache=false \
+		--feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true \
 		--audit-policy-file "$state/audit.yaml" --audit-log-path "$state/audit.log"
 	await "the API server" kubectl get --raw /readyz
 	local client=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0)
