@@ -10,7 +10,7 @@ export LDFLAGS     := -s -w -X main.version=$(VERSION)
 .PHONY: build demo test e2e-cluster bench soak fuzz lint apidiff image push clean
 
 build:
-	CGO_ENABLED=0 go build $(BUILD_FLAGS) -ldflags '$(LDFLAGS)' -o bin/nri-cpupin ./cmd/nri-cpupin
+	CGO_ENABLED=0 go build $(BUILD_FLAGS) -ldflags '$(LDFLAGS)' -o bin/ ./cmd/nri-cpupin ./cmd/nri-cpupin-reporter
 
 demo: build
 	@test/e2e/run.sh demo

@@ -17,8 +17,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// binaryPath is the image's only file. Keep it and the settings below equal to the Dockerfile's.
-const binaryPath = "/bin/nri-cpupin"
+// programs are the image's only files, in /bin. The first is its entry point.
+// Keep them and the settings below equal to the Dockerfile's.
+var programs = []string{"nri-cpupin", "nri-cpupin-reporter"}
 
 var architectures = []string{"amd64", "arm64"}
 
@@ -28,11 +29,11 @@ func buildIndex(source string) (v1.ImageIndex, error) {
 	var index v1.ImageIndex = empty.Index
 	for _, architecture := range architectures {
 		platform := v1.Platform{OS: "linux", Architecture: architecture}
-		binary, err := compile(source, platform)
+		binaries, err := compile(source, platform)
 		if err != nil {
 			return nil, fmt.Errorf("compile for %s: %w", platform, err)
 		}
-		image, err := imageOf(binary, platform)
+		image, err := imageOf(binaries, platform)
 		if err != nil {
 			return nil, fmt.Errorf("assemble the image for %s: %w", platform, err)
 		}
@@ -41,28 +42,38 @@ func buildIndex(source string) (v1.ImageIndex, error) {
 	return index, nil
 }
 
-// compile builds the plugin with the BUILD_FLAGS and LDFLAGS that the Makefile exports.
-func compile(source string, platform v1.Platform) ([]byte, error) {
+// compile returns each program by its name, built with the BUILD_FLAGS and LDFLAGS that the Makefile exports.
+func compile(source string, platform v1.Platform) (map[string][]byte, error) {
 	dir, err := os.MkdirTemp("", "nri-cpupin-image")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	output := filepath.Join(dir, "nri-cpupin")
 
 	args := append([]string{"build"}, strings.Fields(os.Getenv("BUILD_FLAGS"))...)
-	cmd := exec.Command("go", append(args, "-ldflags", os.Getenv("LDFLAGS"), "-o", output, "./cmd/nri-cpupin")...)
+	args = append(args, "-ldflags", os.Getenv("LDFLAGS"), "-o", dir)
+	for _, program := range programs {
+		args = append(args, "./cmd/"+program)
+	}
+	cmd := exec.Command("go", args...)
 	cmd.Dir = source
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+platform.OS, "GOARCH="+platform.Architecture)
 	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {
 		return nil, err
 	}
-	return os.ReadFile(output)
+	binaries := map[string][]byte{}
+	for _, program := range programs {
+		binaries[program], err = os.ReadFile(filepath.Join(dir, program))
+		if err != nil {
+			return nil, err
+		}
+	}
+	return binaries, nil
 }
 
-func imageOf(binary []byte, platform v1.Platform) (v1.Image, error) {
-	layer, err := layerOf(binary)
+func imageOf(binaries map[string][]byte, platform v1.Platform) (v1.Image, error) {
+	layer, err := layerOf(binaries)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +82,7 @@ func imageOf(binary []byte, platform v1.Platform) (v1.Image, error) {
 		OS:           platform.OS,
 		Architecture: platform.Architecture,
 		RootFS:       v1.RootFS{Type: "layers"},
-		Config:       v1.Config{Entrypoint: []string{binaryPath}, Env: []string{"PATH=/bin"}},
+		Config:       v1.Config{Entrypoint: []string{"/bin/" + programs[0]}, Env: []string{"PATH=/bin"}},
 	})
 	if err != nil {
 		return nil, err
@@ -79,14 +90,21 @@ func imageOf(binary []byte, platform v1.Platform) (v1.Image, error) {
 	return mutate.AppendLayers(base, layer)
 }
 
-func layerOf(binary []byte) (v1.Layer, error) {
+func layerOf(binaries map[string][]byte) (v1.Layer, error) {
 	var content bytes.Buffer
 	w := tar.NewWriter(&content)
-	if err := w.WriteHeader(&tar.Header{Name: binaryPath[1:], Mode: 0o755, Size: int64(len(binary))}); err != nil {
+	// The reporter is not root, so the directory's mode must not be left to the runtime.
+	if err := w.WriteHeader(&tar.Header{Name: "bin/", Typeflag: tar.TypeDir, Mode: 0o755}); err != nil {
 		return nil, err
 	}
-	if _, err := w.Write(binary); err != nil {
-		return nil, err
+	for _, program := range programs {
+		binary := binaries[program]
+		if err := w.WriteHeader(&tar.Header{Name: "bin/" + program, Mode: 0o755, Size: int64(len(binary))}); err != nil {
+			return nil, err
+		}
+		if _, err := w.Write(binary); err != nil {
+			return nil, err
+		}
 	}
 	if err := w.Close(); err != nil {
 		return nil, err

@@ -4,8 +4,10 @@ import (
 	"archive/tar"
 	"bytes"
 	"debug/elf"
+	"errors"
 	"io"
 	"log"
+	"maps"
 	"net/http/httptest"
 	"os"
 	"os/exec"
@@ -23,7 +25,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 )
 
-// standIn is a module whose cmd/nri-cpupin is quick to compile.
+// standIn is a module whose programs are quick to compile.
 const standIn = "testdata"
 
 func TestArchive(t *testing.T) {
@@ -102,14 +104,18 @@ func checkIndex(t *testing.T, index v1.ImageIndex) {
 	for _, entry := range manifest.Manifests {
 		image, err := index.Image(entry.Digest)
 		check(t, err)
-		binary := onlyFile(t, image)
-		program, err := elf.NewFile(bytes.NewReader(binary))
-		check(t, err)
-		if program.Machine != machines[entry.Platform.String()] {
-			t.Errorf("%s holds a binary for %s", entry.Platform, program.Machine)
-		}
-		if !bytes.Contains(binary, []byte("from-the-makefile")) {
-			t.Errorf("%s was linked without LDFLAGS", entry.Platform)
+		for path, binary := range binariesOf(t, image) {
+			program, err := elf.NewFile(bytes.NewReader(binary))
+			check(t, err)
+			if program.Machine != machines[entry.Platform.String()] {
+				t.Errorf("%s of %s is for %s", path, entry.Platform, program.Machine)
+			}
+			if !bytes.Contains(binary, []byte("from-the-makefile")) {
+				t.Errorf("%s of %s was linked without LDFLAGS", path, entry.Platform)
+			}
+			if isReporter := bytes.Contains(binary, []byte("the stand-in reporter")); isReporter != strings.HasSuffix(path, "-reporter") {
+				t.Errorf("%s of %s is the other program", path, entry.Platform)
+			}
 		}
 		delete(machines, entry.Platform.String())
 	}
@@ -118,25 +124,36 @@ func checkIndex(t *testing.T, index v1.ImageIndex) {
 	}
 }
 
-// onlyFile returns the image's entry point, and fails if there is any other file.
-func onlyFile(t *testing.T, image v1.Image) []byte {
+// binariesOf returns the plugin and the reporter by their paths, and fails if the image has any other file.
+func binariesOf(t *testing.T, image v1.Image) map[string][]byte {
 	t.Helper()
 	config, err := image.ConfigFile()
 	check(t, err)
+	if !slices.Equal(config.Config.Entrypoint, []string{"/bin/nri-cpupin"}) {
+		t.Errorf("the entry point is %v", config.Config.Entrypoint)
+	}
 	content := mutate.Extract(image)
 	defer content.Close()
 	files := tar.NewReader(content)
-	header, err := files.Next()
-	check(t, err)
-	if !slices.Equal(config.Config.Entrypoint, []string{"/" + header.Name}) || header.Mode != 0o755 {
-		t.Errorf("the entry point is %v, but the file is %s with mode %o", config.Config.Entrypoint, header.Name, header.Mode)
+	binaries := map[string][]byte{}
+	for {
+		header, err := files.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		check(t, err)
+		if header.Mode != 0o755 {
+			t.Errorf("%s has mode %o", header.Name, header.Mode)
+		}
+		if header.Typeflag != tar.TypeDir {
+			binaries[header.Name], err = io.ReadAll(files)
+			check(t, err)
+		}
 	}
-	binary, err := io.ReadAll(files)
-	check(t, err)
-	if extra, err := files.Next(); err != io.EOF {
-		t.Errorf("after the binary: %v, %v", extra, err)
+	if paths := slices.Sorted(maps.Keys(binaries)); !slices.Equal(paths, []string{"bin/nri-cpupin", "bin/nri-cpupin-reporter"}) {
+		t.Errorf("the image holds %v", paths)
 	}
-	return binary
+	return binaries
 }
 
 func check(t *testing.T, err error) {
