@@ -51,6 +51,9 @@ func TestQuietFilesAreOnWritableMounts(t *testing.T) {
 		"without the root": {render(t, "{hostRoot: false, config: {quiet: {watchdog: true}}}"), podSpec},
 	} {
 		for _, file := range files {
+			if name == "reset" && file == quiet.WatchdogMask {
+				continue // it must start on a kernel without that file, and goes through /host/proc
+			}
 			if got := test.objects.writableSource(test.pod, "/host/"+file); got != "/"+file {
 				t.Errorf("%s: a write to /host/%s goes to %q", name, file, got)
 			}
