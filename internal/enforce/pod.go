@@ -14,6 +14,7 @@ type podGroups struct {
 	surveyed   bool // since the pod last changed
 	own        group
 	period     int64 // of the pod's own quota
+	wroteQuota int64 // the last that we gave it
 	quotaErr   error // why that could not be read or written
 	containers []*group
 	helpers    []*group // those that NRI cannot update, such as the pause container's
@@ -102,11 +103,13 @@ func (e *Enforcer) readPodQuota(groups *podGroups) {
 
 func (e *Enforcer) setPodQuota(groups *podGroups, plan plan) {
 	want := plan.podQuota(groups.period)
-	if !groups.pod.Guaranteed || groups.quotaErr != nil || !quotaDiffers(groups.own.Quota, want) {
+	// One that we gave back in the middle of a resize can be that of the pod's old size.
+	oursIsStale := want > 0 && groups.own.Quota == groups.wroteQuota && groups.own.Quota > 0 && groups.own.Quota != want
+	if !groups.pod.Guaranteed || groups.quotaErr != nil || !quotaDiffers(groups.own.Quota, want) && !oursIsStale {
 		return
 	}
 	groups.quotaErr = e.report(e.tree.SetQuota(groups.own.path, want))
 	if groups.quotaErr == nil {
-		groups.own.Quota = want
+		groups.own.Quota, groups.wroteQuota = want, want
 	}
 }

@@ -26,13 +26,15 @@ func (e *Engine) followBudget(sb *sandbox) {
 	}
 }
 
-// followBudgets notices the resize of a stopped container, of which the runtime hears nothing.
+// followBudgets notices the resize of a stopped container, of which the runtime hears nothing, and the
+// end of any other: the kubelet lowers a pod's weight only after its containers have shrunk.
 // It reports whether any CPU has become free.
 func (e *Engine) followBudgets() (freed bool) {
-	held := e.state.Held()
+	held, now := e.state.Held(), e.Now()
 	var ids []string
 	for id, sb := range e.record.live {
-		if slices.ContainsFunc(sb.Holding.Assignments, func(a policy.Assignment) bool { return a.State == policy.HeldStopped }) {
+		holdsStopped := slices.ContainsFunc(sb.Holding.Assignments, func(a policy.Assignment) bool { return a.State == policy.HeldStopped })
+		if holdsStopped || now.Before(sb.resizingUntil) {
 			ids = append(ids, id)
 		}
 	}
@@ -45,11 +47,7 @@ func (e *Engine) followBudgets() (freed bool) {
 
 // readBudget returns a pod's request without its overhead, or 0 if its cgroup does not tell.
 func (e *Engine) readBudget(sb *sandbox) int {
-	// The quota says the same exactly, until we lift it.
-	byQuota := 0
-	if quota, period, err := e.Tree.Quota(sb.Cgroup); err == nil && quota > 0 {
-		byQuota = int(quota*1000/int64(period)) - sb.OverheadMilliCPU
-	}
+	byQuota := e.budgetByQuota(sb)
 	ranges, err := e.Tree.Requests(sb.Cgroup)
 	if err != nil {
 		return byQuota
@@ -57,16 +55,25 @@ func (e *Engine) readBudget(sb *sandbox) int {
 	// A weight stands for a range of requests. One that we know of is likelier than any other.
 	_, last := e.state.PodCPUs(sb.ID)
 	differs := func(known int) bool { return known > 0 && known != sb.MilliCPU }
-	if !differs(byQuota) && !differs(last) {
+	if !differs(byQuota) && !differs(sb.proposedBudget) && !differs(last) {
 		e.voteOnConversion(sb, ranges)
 	}
 	shown := e.likeliestConversion(ranges)
-	for _, known := range []int{byQuota, last, sb.MilliCPU} {
+	for _, known := range []int{byQuota, sb.proposedBudget, last, sb.MilliCPU} {
 		if known > 0 && shown.Has(known+sb.OverheadMilliCPU) {
 			return known
 		}
 	}
 	return roundest(shown.Least-sb.OverheadMilliCPU, shown.Most-sb.OverheadMilliCPU)
+}
+
+// budgetByQuota is exact, and is 0 once we have lifted the pod's quota.
+func (e *Engine) budgetByQuota(sb *sandbox) int {
+	quota, period, err := e.Tree.Quota(sb.Cgroup)
+	if err != nil || quota <= 0 {
+		return 0
+	}
+	return int(quota*1000/int64(period)) - sb.OverheadMilliCPU
 }
 
 // voteOnConversion counts, once for each pod, which conversions give its weight from the request that it was created with.

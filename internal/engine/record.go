@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
 )
@@ -24,8 +25,9 @@ type sandbox struct {
 	sawCgroup bool
 	// witness is a cgroup that has been seen with the sandbox's own process in it.
 	witness string
-	// proposedBudget is the pod's request as its cgroup showed it at the last attempt at a resize.
+	// proposedBudget is the pod's request as its quota showed it at the last attempt at a resize.
 	proposedBudget int
+	resizingUntil  time.Time
 	hasVoted       bool // on how the kubelet converts a request to a weight
 }
 

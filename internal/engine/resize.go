@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -12,6 +13,9 @@ import (
 
 // ResizeTime is how long a resize may take to be confirmed. A later plugin can fail it, and nobody says so.
 const ResizeTime = 5 * time.Second
+
+// podResizeTime is how long the kubelet may take over the rest of a pod, once a container has been resized.
+const podResizeTime = 30 * time.Second
 
 // Resize is a container's new size.
 type Resize struct {
@@ -58,7 +62,7 @@ func (e *Engine) proposeResize(r Resize) (*policy.Proposal, error) {
 	}
 	// The quota that shows the new request exactly is lifted again before the resize is confirmed.
 	if sb.Guaranteed {
-		sb.proposedBudget = e.readBudget(sb)
+		sb.proposedBudget = cmp.Or(e.budgetByQuota(sb), sb.proposedBudget)
 	}
 	if _, unconfirmed := e.resizes[c.ID]; unconfirmed {
 		e.enforcer.Retell()
@@ -105,7 +109,7 @@ func (e *Engine) ConfirmResize(ctx context.Context, r Resize) error {
 			c.SpecCPUs, c.RunsOn = r.CPUs, r.CPUs
 		}
 		e.logDecisions(e.state.ConfirmResize(sb.ID, c.ID, r.Size))
-		e.logDecisions(e.state.SetBudget(sb.ID, sb.proposedBudget))
+		sb.resizingUntil = e.Now().Add(podResizeTime)
 		e.followBudget(sb)
 	})
 }

@@ -40,6 +40,20 @@ func TestResizedWhileInitRuns(t *testing.T) {
 	}
 }
 
+// The kubelet gives a pod without a quota its new one before it shrinks a container, and lowers the pod's weight only after.
+func TestAPodThatShrinksOutOfItsPinGetsItsNewQuota(t *testing.T) {
+	n := serving(t, withV2)
+	app := n.App("elastic", 2000)
+	pod := app.Pod.Linux.CgroupParent
+	n.SetCgroup(pod, "cpu.max", "153000 100000")
+	n.Must(n.Resize(app, nritest.Resources(1530)))
+	n.SetCgroup(pod, "cpu.weight", "60")
+	n.pass(2 * time.Second)
+	if quota := n.Cgroup(pod, "cpu.max"); quota != "153000 100000" {
+		t.Errorf("its pod's quota is %s", quota)
+	}
+}
+
 func TestResizedInCrashBackOff(t *testing.T) {
 	for _, wait := range []bool{false, true} {
 		n := serving(t, withV2)
