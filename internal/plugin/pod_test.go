@@ -54,6 +54,35 @@ func TestAPodThatShrinksOutOfItsPinGetsItsNewQuota(t *testing.T) {
 	}
 }
 
+func TestAnInitContainerThatRunsAgainUnseenTakesItsCrashedSiblingsCPUs(t *testing.T) {
+	n := newRig(t, "1x4x2", withV2)
+	n.up()
+	pod := n.Pod("db", "", 2000, podMemory(2))
+	n.Finish(n.Run(pod, "init", 2000))
+	app := n.Run(pod, "app", 2000)
+	n.Die(app, 1)
+	n.Stop(app)
+	n.down()
+	init := n.Run(pod, "init", 2000)
+	n.up()
+	n.Want(init, "1,5", 0)
+}
+
+func TestAPodIsBackWithinItsBudgetOnceAContainerThatCouldNotStartDoes(t *testing.T) {
+	n := serving(t, withV2)
+	pod := n.Pod("db", "", 2000, podMemory(2))
+	n.Finish(n.Run(pod, "init", 2000))
+	stillborn, err := n.Create(pod, "app", 1000)
+	n.Must(err)
+	n.Exit(stillborn, 0)
+	n.pass(time.Minute)
+	n.Finish(n.Run(pod, "init", 2000))
+	n.Run(pod, "app", 1000)
+	if shared := n.report().SharedCPUs; shared.Len() != 6 {
+		t.Errorf("the pod leaves only CPUs %s", shared)
+	}
+}
+
 func TestResizedInCrashBackOff(t *testing.T) {
 	for _, wait := range []bool{false, true} {
 		n := serving(t, withV2)

@@ -70,12 +70,18 @@ type role struct {
 	instance *nritest.Container // nil unless it runs
 	// stillborn is the request of its last instance, if that could not start and the plugin was not told.
 	stillborn int
+	// overtaken is set if its pod has run its init containers again since then.
+	overtaken bool
 }
 
 // stranded is what stillborn instances hold beyond their requests. For all that the plugin knows, they may yet start.
 func (w *workload) stranded() (milliCPU int) {
 	for _, r := range w.roles {
-		milliCPU += max(r.stillborn-r.milliCPU, 0)
+		if r.overtaken {
+			milliCPU += r.stillborn
+		} else {
+			milliCPU += max(r.stillborn-r.milliCPU, 0)
+		}
 	}
 	return milliCPU
 }
@@ -173,7 +179,7 @@ func (w *world) initAgain(p *workload) {
 		if r.instance != nil {
 			w.end(r, 1)
 		}
-		r.done = false
+		r.done, r.overtaken = false, r.stillborn > 0
 	}
 	w.say("%s runs its init containers again", p.Name)
 }
@@ -197,9 +203,9 @@ func (w *world) sync(p *workload) {
 		case w.chance(5):
 			w.say("it cannot start, and nobody is told")
 			w.Exit(c, 0)
-			r.stillborn = r.milliCPU
+			r.stillborn, r.overtaken = r.milliCPU, false
 		default:
-			r.instance, r.stillborn = c, 0
+			r.instance, r.stillborn, r.overtaken = c, 0, false
 			w.Launch(c)
 		}
 		return
@@ -261,7 +267,8 @@ func (w *world) resize(p *workload, r *role) {
 	p.resized = true
 	if initialising && w.chance(50) { // the kubelet may leave the pod's cgroup as it is
 		p.stale = p.stale || p.budget() < oldBudget
-		p.staleBudget = max(p.staleBudget, oldBudget)
+		// Nor can it then show the fall from the new request back to the old.
+		p.staleBudget = max(p.staleBudget, oldBudget, p.budget())
 	} else {
 		w.SetRequest(p.PodSandbox, p.budget())
 	}

@@ -64,6 +64,9 @@ func (s *State) pinInstance(p *Pod, c *Container, n needs) *Refusal {
 	if !c.Displaced && c.Want == n.count && !c.short() && s.misplaced(p, c, n) == "" {
 		c.Mems, c.IsolatedPartition = s.memoryNodesFor(p, c), n.isolatedPartition
 		c.Reason = "the CPUs that it had before its restart: " + s.machine.describe(c.held())
+		if !n.extra { // an init container may have run again meanwhile
+			s.trimToBudget(p, slices.DeleteFunc(slices.Clone(p.Containers), func(other *Container) bool { return other.Failed }))
+		}
 		return nil
 	}
 	c.Displaced, c.Want, c.Grown = false, n.count, nil

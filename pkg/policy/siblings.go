@@ -51,9 +51,10 @@ func (p *Pod) sourcesFor(c *Container, n needs) []source {
 // spare returns the stopped containers that c succeeds: the displaced ones, and as many others as the budget demands.
 func (p *Pod) spare(stopped []*Container, c *Container, n needs) (donors []*Container) {
 	used := n.count + p.countedBy(func(other *Container) bool { return other != c && !other.Displaced })
+	grows := c.started && (c.Resized || !c.held().IsZero()) // one that is only pinned late does not
 	for _, other := range stopped {
 		// A running container grows at a crashed sibling's cost only if it must.
-		overBudget := p.budget() > 0 && !n.extra && used > p.budget() && (!c.started || !other.Failed)
+		overBudget := p.budget() > 0 && !n.extra && used > p.budget() && (!grows || !other.Failed)
 		if other.Displaced || overBudget {
 			donors = append(donors, other)
 		}
