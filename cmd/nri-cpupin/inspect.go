@@ -148,7 +148,10 @@ func doctorCommand(f *flags) *cobra.Command {
 			if t == nil {
 				return err
 			}
-			result := doctor.Run(cmd.Context(), doctor.Node{Topology: t, Tree: f.tree(), Config: f.configFile(), Kubelet: f.kubelet, Socket: f.socket, Running: *r})
+			result := doctor.Run(cmd.Context(), doctor.Node{
+				Topology: t, Tree: f.tree(), Config: f.configFile(), Kubelet: f.kubelet,
+				Socket: f.socket, StateDir: f.stateDir, Running: *r,
+			})
 			return verdict(result.OK, f.print(cmd, result, result.Draw))
 		},
 	})

@@ -51,6 +51,7 @@ type Node struct {
 	Config   config.File
 	Kubelet  kubelet.Paths
 	Socket   string
+	StateDir string
 	Running  status.Report // the zero value if the plugin is not running
 }
 
@@ -64,14 +65,7 @@ func Run(ctx context.Context, n Node) Result {
 	cfg, configuration := n.configuration()
 	findings := slices.Concat(n.runtime(ctx), []Finding{
 		configuration, n.kubeletPolicy(settings), n.reservation(cfg, settings), n.cgroups(), n.partitions(cfg),
-	}, n.quietCPUs(cfg), []Finding{
-		{
-			"limits", Note,
-			"without the kubelet's static policy its PodResources API lists no CPUs, so whatever reads them there or looks for " +
-				"that policy stops working: KubeVirt's dedicated CPUs, Scylla Operator's tuning, NUMA-aware schedulers",
-			"keep the nodes that run those on the static policy",
-		},
-	})
+	}, n.quietCPUs(cfg), []Finding{n.podResources(cfg), limits})
 	return Result{!slices.ContainsFunc(findings, func(f Finding) bool { return f.Level == Fail }), findings}
 }
 
