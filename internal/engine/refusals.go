@@ -23,6 +23,7 @@ func (e *Engine) noteRefusedCreate(sb *sandbox, c *node.Container, err error) {
 	if notice, ok := e.noticeOf(sb, err); ok {
 		forRoom := notice.Reason == policy.NoRoom || notice.Reason == policy.NotAligned
 		notice.FitsEmptyNode = forRoom && e.fitsEmptyNode(sb, c)
+		notice.Request = c.Request
 		e.keepRefusal(notice)
 	}
 }
@@ -44,12 +45,21 @@ func (e *Engine) noticeOf(sb *sandbox, err error) (node.Notice, bool) {
 	return notice, true
 }
 
-// fitsEmptyNode plays a pod's live containers and a new one on this machine, with no other pod.
+// fitsEmptyNode plays a pod's live and refused containers, and then a new one, on this machine, with no other pod.
 func (e *Engine) fitsEmptyNode(sb *sandbox, c *node.Container) bool {
 	empty, described := policy.New(e.machine.topology, e.machine.usable, e.settings.Options), e.describe(sb)
-	for sibling := range sb.Live {
+	var siblings []policy.Request
+	for live := range sb.Live {
+		siblings = append(siblings, live.Request)
+	}
+	for _, refused := range e.refusals {
+		if refused.Sandbox == sb.ID && !refused.Resize {
+			siblings = append(siblings, refused.Request)
+		}
+	}
+	for _, sibling := range siblings {
 		if sibling.Name != c.Name {
-			_, _ = empty.Create(e.Now(), described, sibling.Request) // only the new one's fate counts
+			_, _ = empty.Create(e.Now(), described, sibling) // only the new one's fate counts
 			empty.Start(sb.ID, sibling.ID)
 		}
 	}

@@ -15,8 +15,9 @@ type Notice struct {
 	Reason    policy.Cause `json:"reason"`
 	Message   string       `json:"message"`
 
-	PodUID  string `json:"podUID,omitempty"`
-	Sandbox string `json:"-"`
+	PodUID  string         `json:"podUID,omitempty"`
+	Sandbox string         `json:"-"`
+	Request policy.Request `json:"-"` // of a create
 	// Since is when the first of an unbroken row of such refusals came. Time is the last.
 	Since time.Time `json:"since,omitzero"`
 	// Resize is set if the container runs on at its old size.

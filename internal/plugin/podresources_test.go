@@ -138,8 +138,9 @@ func TestPodResourcesAllocatableIsAllButTheReservedCPUs(t *testing.T) {
 func TestPodResourcesFailsRatherThanShowAnEmptyNodeAndComesBack(t *testing.T) {
 	const pinned = "db/app[1 5]"
 	n := newReaderRig(t)
-	n.upstream.Set("db", podresources.Pod{"app": {}})
 	n.App("db", 2000)
+	n.wantUnavailable()
+	n.upstream.Set("db", podresources.Pod{"app": {}})
 	n.upstream.Stop()
 	n.wantUnavailable()
 	n.Must(n.upstream.Start())
@@ -242,6 +243,19 @@ func TestARefusalLastsAsLongAsItsCause(t *testing.T) {
 		want("db true false false true")
 		takeBack()
 		want("")
+	}
+}
+
+func TestContainersThatFitNoNodeTogetherAreNotBlamedOnOtherPods(t *testing.T) {
+	n := newRig(t, "2x4x2", withV2, configured("{reservedCPUs: '0,8', alignment: {policy: single-numa-node}}"))
+	n.up()
+	n.App("busy", 8000)
+	pod := n.Pod("pair", "", 14_000, podMemory(2))
+	for _, name := range []string{"a", "b", "a"} {
+		_, _ = n.Create(pod, name, 7000)
+	}
+	if refusals := n.report().Refusals; len(refusals) != 2 || refusals[0].FitsEmptyNode || refusals[1].FitsEmptyNode {
+		t.Errorf("the refusals are %+v", refusals)
 	}
 }
 

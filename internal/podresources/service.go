@@ -2,6 +2,7 @@ package podresources
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -53,9 +54,22 @@ func relay[T any](ctx context.Context, s *service, question question[T], fill fu
 
 func (s *service) List(ctx context.Context, request *kubeletapi.ListPodResourcesRequest) (*kubeletapi.ListPodResourcesResponse, error) {
 	return relay(ctx, s, list(request), func(answer *kubeletapi.ListPodResourcesResponse, view *node.View) error {
+		// A kubelet that has just started serves its socket before it has its pods.
+		if len(answer.GetPodResources()) == 0 && slices.ContainsFunc(view.Pods, runsPinned) {
+			return status.Error(codes.Unavailable, "the kubelet lists no pods yet, and nri-cpupin has some pinned")
+		}
 		fillPods(answer.GetPodResources(), view)
 		return nil
 	})
+}
+
+func runsPinned(pod *node.Pod) bool {
+	for c := range pod.Live {
+		if !c.Placement.CPUs.IsZero() {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *service) Get(ctx context.Context, request *kubeletapi.GetPodResourcesRequest) (*kubeletapi.GetPodResourcesResponse, error) {

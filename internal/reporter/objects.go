@@ -18,6 +18,7 @@ type pod struct {
 	controller    *metav1.OwnerReference
 	appContainers []string
 	runningSince  map[string]time.Time // by container name
+	succeeded     []string             // the init containers that have done their work
 	pending       bool
 	finished      bool
 	appHasRun     bool
@@ -45,6 +46,11 @@ func stripPod(full *corev1.Pod) *pod {
 	for _, c := range slices.Concat(full.Status.InitContainerStatuses, full.Status.ContainerStatuses, full.Status.EphemeralContainerStatuses) {
 		if c.State.Running != nil {
 			p.runningSince[c.Name] = c.State.Running.StartedAt.Time
+		}
+	}
+	for _, c := range full.Status.InitContainerStatuses {
+		if c.State.Terminated != nil && c.State.Terminated.ExitCode == 0 {
+			p.succeeded = append(p.succeeded, c.Name)
 		}
 	}
 	p.resizing = slices.ContainsFunc(full.Status.Conditions, func(c corev1.PodCondition) bool {

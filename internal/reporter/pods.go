@@ -87,6 +87,12 @@ func stillTrue(p *pod, facts podFacts, told map[string]string) map[string]string
 	for name := range facts.live {
 		delete(kept, whyPrefix+keyName(name))
 	}
+	// A short init container can come and go between two looks.
+	for _, name := range p.succeeded {
+		if key := whyPrefix + keyName(name); strings.HasPrefix(kept[key], reasonRefused) {
+			delete(kept, key)
+		}
+	}
 	for name, c := range facts.held {
 		if key := cpusPrefix + keyName(name); told[key] == c.CPUs.String() {
 			kept[key] = told[key]

@@ -130,3 +130,10 @@ func TestLongNames(t *testing.T) {
 		t.Errorf("the message is %q", e.Message)
 	}
 }
+
+func TestARefusalEndsWithTheInitContainerThatWasNeverSeenRunning(t *testing.T) {
+	told := map[string]string{whyPrefix + "init": reasonRefused + ": no-room", whyPrefix + "app": reasonRefused + ": no-room"}
+	if kept := stillTrue(&pod{succeeded: []string{"init"}}, podFacts{}, told); len(kept) != 1 || kept[whyPrefix+"app"] == "" {
+		t.Errorf("it keeps %v", kept)
+	}
+}

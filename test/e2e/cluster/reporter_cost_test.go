@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,8 +13,8 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 )
 
-// restTime is several of the reporter's looks at the plugin's status.
-const restTime = 10 * time.Second
+// restTime is longer than the reporter waits between two writes of the free CPUs.
+const restTime = 25 * time.Second
 
 // An auditEntry is one request of the reporter.
 type auditEntry struct {
@@ -49,7 +48,7 @@ func testReporterCost(t *testing.T) {
 func awaitRest(t *testing.T) {
 	t.Helper()
 	began := time.Now()
-	check.Within(t, reportPatience, func() error {
+	eventually(t, func() error {
 		recent := describeRequests(requestsSince(t, time.Now().Add(-restTime)))
 		return errors.Join(equal("recent requests", recent, ""), equal("it has had time to send one", time.Since(began) > restTime/2, true))
 	})
@@ -58,9 +57,6 @@ func awaitRest(t *testing.T) {
 func requestsSince(t *testing.T, since time.Time) (entries []auditEntry) {
 	t.Helper()
 	log, err := os.ReadFile(filepath.Join(stateDir, "audit.log"))
-	if errors.Is(err, fs.ErrNotExist) {
-		t.Skip("SKIPPED: this control plane was started without an audit log")
-	}
 	check.OK(t, err)
 	for line := range strings.Lines(string(log)) {
 		if !strings.HasSuffix(line, "\n") {

@@ -180,6 +180,11 @@ func testRefusedPods(t *testing.T) {
 	awaitStatus(t, func(s status) error { return equal("the deleted pod is still refused", s.refuses(replica), false) })
 	lonely, err := get[podInfo](podsPath + "lonely")
 	check.OK(t, errors.Join(err, equal("the deletion of the bare pod", lonely.Metadata.DeletionTimestamp, "")))
+	check.OK(t, contains("its annotation", lonely.Metadata.Annotations["status.nri-cpupin.io/why.app"], "Refused"))
+	check.Within(t, reportPatience, func() error {
+		events, err := request(http.MethodGet, eventsPath+"?fieldSelector=reason=RefusedPodDeleted,involvedObject.name="+replica, nil)
+		return errors.Join(err, contains("the deleted pod's events", string(events), "nri-cpupin"))
+	})
 }
 
 func (s status) refuses(pod string) bool {
@@ -222,6 +227,9 @@ func testReporterOff(t *testing.T) {
 	t.Logf("the reporter's log:\n%s", log)
 	if err != nil {
 		t.Error(err)
+	}
+	if strings.Contains(log, "is forbidden") {
+		t.Error("the reporter was denied a request")
 	}
 
 	follow(t, "install.md", "reporter-off")
