@@ -166,8 +166,8 @@ func (s *survey) governorFiles(c container) (files []string) {
 // policyDir gives a policy one name in the ledger, whichever of its CPUs leads to it.
 func (s *survey) policyDir(cpu int) string {
 	dir := FrequencyPolicy(cpu)
-	if real, err := filepath.EvalSymlinks(s.host.Path(dir)); err == nil && strings.HasPrefix(filepath.Base(real), "policy") {
-		return CPUsDir + "/cpufreq/" + filepath.Base(real)
+	if target, err := filepath.EvalSymlinks(s.host.Path(dir)); err == nil && strings.HasPrefix(filepath.Base(target), "policy") {
+		return CPUsDir + "/cpufreq/" + filepath.Base(target)
 	}
 	return dir
 }

@@ -3,7 +3,6 @@ package reporter
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"path"
@@ -144,7 +143,7 @@ func (s *apiServer) watch(w http.ResponseWriter, r *http.Request) {
 		case <-r.Context().Done():
 			return
 		case line := <-lines:
-			_, _ = io.WriteString(w, string(line))
+			_, _ = w.Write(line)
 			w.(http.Flusher).Flush()
 		}
 	}
