@@ -40,7 +40,8 @@ func TestNeedsConfigurationSystemdHostPIDAndSysAdmin(t *testing.T) {
 	check.OK(t, contains("the reason", s.EnforcementReason, "CAP_SYS_ADMIN"))
 	report, _ := tryHost(kubectlExec + "verify")
 	check.OK(t, contains("verify", report, "default/resident"))
-	check.OK(t, equal("verify names the kubelet without hostPID", strings.Contains(report, "kubelet"), false))
+	findings, _, _ := strings.Cut(report, "\nNote:") // one says that the kubelet was not found
+	check.OK(t, equal("verify names the kubelet without hostPID", strings.Contains(findings, "kubelet"), false))
 
 	// Only its class confines a new neighbour. A resident may have a cpuset below its scope, which systemd leaves alone.
 	create(t, guaranteed("exposed", "4"), pod{name: "neighbour", containers: []container{{name: "app"}}})
