@@ -76,6 +76,8 @@ func TestInterruptsAndIRQBalanceAreFollowedUnasked(t *testing.T) {
 	awaitCondition(t, "the next look", func() bool {
 		return tree.Get(quiet.InterruptMask(3)) == "2-3" && tree.Get(quiet.InterruptMask(99)) == "8" && daemon.Told() == "1,9"
 	})
+	n.Must(os.WriteFile(tree.Path(quiet.InterruptMask(5)), []byte("1,5\n"), 0o644)) // in place, and long after its last change
+	awaitCondition(t, "the look after", func() bool { return tree.Get(quiet.InterruptMask(5)) == "5" })
 	n.DeletePod(c.Pod)
 	awaitCondition(t, "the way back", func() bool { return tree.Get(quiet.InterruptMask(3)) == "1-3" && daemon.Told() == "1,9 NULL" })
 }

@@ -2,6 +2,7 @@ package quiet
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,14 +21,21 @@ type scanner struct {
 	host   Host
 	byIRQ  map[int]*interrupt
 	buffer []byte
+	listed dirStamp // of the directory, when all in it was opened
 	// freed is told of an interrupt that has gone, even if a new one has its number by now.
 	freed func(number int)
 }
 
+type dirStamp struct {
+	links    uint64
+	modified unix.Timespec
+}
+
 type interrupt struct {
-	number int
-	fd     int // closed if the process may have no more files open
-	mask   string
+	number    int
+	fd        int // closed if the process may have no more files open
+	mask      string
+	changedAt unix.Timespec // of a plain file
 	// managed is set if only the kernel can move it. Older kernels tell that only by refusing a write.
 	managed, refused bool
 }
@@ -39,26 +48,40 @@ const (
 
 // scan reports whether any interrupt has come, gone or moved since it was last called.
 func (s *scanner) scan() (changed bool, err error) {
-	dir, err := os.Open(s.host.Path(InterruptsDir))
-	if err != nil {
-		return false, err
-	}
-	defer dir.Close()
+	var info unix.Stat_t
 	var system unix.Statfs_t
-	var limit unix.Rlimit
-	names, err := dir.Readdirnames(0)
-	if err := errors.Join(err, unix.Fstatfs(int(dir.Fd()), &system), unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)); err != nil {
-		return false, err
+	dir := s.host.Path(InterruptsDir)
+	if err := cmp.Or(unix.Stat(dir, &info), unix.Statfs(dir, &system)); err != nil {
+		return false, &fs.PathError{Op: "stat", Path: dir, Err: err}
 	}
 	if s.byIRQ == nil {
 		s.byIRQ, s.buffer = map[int]*interrupt{}, make([]byte, longestMask)
 	}
-	// In procfs a file that has gone fails to read. In a plain tree it reads on.
-	plain := system.Type != unix.PROC_SUPER_MAGIC
+	known := len(s.byIRQ)
+	moved := s.reread(system.Type == unix.PROC_SUPER_MAGIC)
+	// A directory's links count its subdirectories, so a new interrupt shows there unless another has gone.
+	stamp := dirStamp{uint64(info.Nlink), info.Mtim}
+	if len(s.byIRQ) == known && s.listed == stamp {
+		return moved, nil
+	}
+	complete, err := s.openNew()
+	s.listed = dirStamp{}
+	if complete {
+		s.listed = stamp
+	}
+	return true, err
+}
+
+// reread drops the interrupts whose files must be opened again, and reports whether any other has moved.
+func (s *scanner) reread(inProcfs bool) (moved bool) {
+	recently := time.Now().Add(-2 * time.Second).Unix()
 	for number, irq := range s.byIRQ {
 		before := irq.mask
-		reopen := irq.fd == closed || plain && unlinked(irq.fd)
-		if !reopen && s.read(irq) != nil {
+		reopen, unchanged := irq.fd == closed, false
+		if !reopen && !inProcfs {
+			reopen, unchanged = irq.statPlainFile(recently)
+		}
+		if !reopen && !unchanged && s.read(irq) != nil { // in procfs, that is how a file goes
 			s.freed(number)
 			reopen = true
 		}
@@ -66,25 +89,37 @@ func (s *scanner) scan() (changed bool, err error) {
 			irq.close()
 			delete(s.byIRQ, number)
 		}
-		changed = changed || irq.mask != before || s.byIRQ[number] == nil
+		moved = moved || irq.mask != before
 	}
-	for _, name := range names {
-		number, notANumber := strconv.Atoi(name)
+	return moved
+}
+
+// openNew is incomplete if an interrupt was just coming or going.
+func (s *scanner) openNew() (complete bool, err error) {
+	var limit unix.Rlimit
+	entries, err := os.ReadDir(s.host.Path(InterruptsDir))
+	if err := cmp.Or(err, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)); err != nil {
+		return false, err
+	}
+	complete = true
+	for _, entry := range entries {
+		number, notANumber := strconv.Atoi(entry.Name())
 		if notANumber != nil || s.byIRQ[number] != nil {
 			continue
 		}
 		irq, err := s.open(number)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EIO) {
-			continue // it has gone meanwhile
+			complete = false
+			continue
 		} else if err != nil {
-			return true, err
+			return false, err
 		}
 		if uint64(len(s.byIRQ)) >= limit.Cur/2 {
 			irq.close()
 		}
-		s.byIRQ[number], changed = irq, true
+		s.byIRQ[number] = irq
 	}
-	return changed, nil
+	return complete, nil
 }
 
 func (s *scanner) open(number int) (*interrupt, error) {
@@ -114,9 +149,17 @@ func (s *scanner) read(irq *interrupt) error {
 	return nil
 }
 
-func unlinked(fd int) bool {
+// statPlainFile spares the read where the file's time tells, as it does not in procfs. A recent time may not show the next write.
+func (irq *interrupt) statPlainFile(recently int64) (gone, unchanged bool) {
 	var info unix.Stat_t
-	return unix.Fstat(fd, &info) != nil || info.Nlink == 0
+	if unix.Fstat(irq.fd, &info) != nil || info.Nlink == 0 {
+		return true, false
+	}
+	unchanged = info.Ctim == irq.changedAt
+	if info.Ctim.Sec < recently {
+		irq.changedAt = info.Ctim
+	}
+	return false, unchanged
 }
 
 // inOrder returns the interrupts of the last scan.
@@ -139,7 +182,7 @@ func (s *scanner) close() {
 	for _, irq := range s.byIRQ {
 		irq.close()
 	}
-	s.byIRQ, s.buffer = nil, nil
+	s.byIRQ, s.buffer, s.listed = nil, nil, dirStamp{}
 }
 
 func (irq *interrupt) close() {
