@@ -66,10 +66,21 @@ func (t *Tree) innermost(group, file string) (cpuset.Set, error) {
 
 // SetCPUs writes a group's cpuset and reads it back.
 func (t *Tree) SetCPUs(group string, set cpuset.Set) error {
-	at, list := dir(t.cpuset, group), set.String()
 	if t.unified {
-		t.systemd.remember(at, kernel.AllowedCPUs, bitmask(set)) // first, so that no older value is sent after the write
+		t.systemd.remember(dir(t.cpuset, group), kernel.AllowedCPUs, bitmask(set)) // first, so that no older value is sent after the write
 	}
+	err := t.writeCPUs(group, set)
+	// One may be on its way to systemd already, which applies it between our write and our read.
+	for tries := 0; errors.Is(err, errReadsOtherwise) && tries < 2; tries++ {
+		err = t.writeCPUs(group, set)
+	}
+	return err
+}
+
+var errReadsOtherwise = errors.New("it does not read as it was written")
+
+func (t *Tree) writeCPUs(group string, set cpuset.Set) error {
+	at, list := dir(t.cpuset, group), set.String()
 	err := t.write(at, cpusFile, list)
 	if errors.Is(err, unix.EBUSY) && !t.unified {
 		err = t.setNested(at, set)
@@ -82,7 +93,7 @@ func (t *Tree) SetCPUs(group string, set cpuset.Set) error {
 	}
 	got, err := t.kernel.Read(at, cpusFile)
 	if err == nil && got != list {
-		err = fmt.Errorf("%s/%s reads %q after %q was written", at, cpusFile, got, list)
+		err = fmt.Errorf("%s/%s: %w: %q after %q", at, cpusFile, errReadsOtherwise, got, list)
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/kernel"
 	"github.com/nri-cpupin/nri-cpupin/internal/sysfstest"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
@@ -58,5 +59,27 @@ func TestUnreadableGroupIsOccupied(t *testing.T) {
 	tree := Open(plainTree(t, map[string]string{"cgroup.procs": "", "pod/app/cgroup.procs/is-a-directory": "", "idle/cgroup.procs": ""}))
 	if !tree.Occupied("/pod") || tree.Occupied("/idle") {
 		t.Errorf("occupied: unreadable %v, idle %v", tree.Occupied("/pod"), tree.Occupied("/idle"))
+	}
+}
+
+// overtaken has systemd apply an older cpuset just after the first write.
+type overtaken struct {
+	kernel.Linux
+	done bool
+}
+
+func (k *overtaken) Write(dir, name, value string) error {
+	if !k.done {
+		k.done, value = true, "0-7"
+	}
+	return k.Linux.Write(dir, name, value)
+}
+
+func TestAWriteThatSystemdOvertakesIsRepeated(t *testing.T) {
+	root := plainTree(t, map[string]string{"cgroup.controllers": "cpuset cpu", "pod/cgroup.controllers": "", "pod/cpuset.cpus": ""})
+	tree := OpenOn(&overtaken{}, root)
+	err := tree.SetCPUs("/pod", cpuset.New(0, 1))
+	if got, _ := tree.CPUs("/pod"); err != nil || got.String() != "0-1" {
+		t.Errorf("its CPUs are %s: %v", got, err)
 	}
 }
