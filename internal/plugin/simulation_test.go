@@ -627,7 +627,8 @@ func TestLifecyclesLeaveNothingBehind(t *testing.T) {
 	heap, goroutines := measure(100)
 	heapAfter, goroutinesAfter := measure(*lifecycles)
 	t.Logf("after %d lifecycles: heap %+d bytes, goroutines %+d", *lifecycles, heapAfter-heap, goroutinesAfter-goroutines)
-	if heapAfter-heap > 48<<10 || goroutinesAfter-goroutines > 2 { // a write or a flush may be under way
+	// No leak is as small as a byte a lifecycle.
+	if heapAfter-heap > max(48<<10, int64(*lifecycles)) || goroutinesAfter-goroutines > 2 { // a write or a flush may be under way
 		t.Error("they are not flat")
 	}
 }

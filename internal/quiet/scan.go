@@ -27,7 +27,7 @@ type scanner struct {
 }
 
 type dirStamp struct {
-	links    uint64
+	links    int
 	modified unix.Timespec
 }
 
@@ -60,7 +60,7 @@ func (s *scanner) scan() (changed bool, err error) {
 	known := len(s.byIRQ)
 	moved := s.reread(system.Type == unix.PROC_SUPER_MAGIC)
 	// A directory's links count its subdirectories, so a new interrupt shows there unless another has gone.
-	stamp := dirStamp{uint64(info.Nlink), info.Mtim}
+	stamp := dirStamp{int(info.Nlink), info.Mtim}
 	if len(s.byIRQ) == known && s.listed == stamp {
 		return moved, nil
 	}
