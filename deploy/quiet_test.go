@@ -28,6 +28,12 @@ func TestQuietOffPatchDeletesWhatTheOthersAdd(t *testing.T) {
 	added, off := fields{}, patch(t, "quiet-off-patch.yaml")
 	added.appendItems(t, patch(t, "quiet-patch.yaml"))
 	added.appendItems(t, patch(t, "quiet-watchdog-patch.yaml"))
+	expectDeletes(t, off, added)
+}
+
+// expectDeletes checks that a patch deletes just the list items that others have added.
+func expectDeletes(t *testing.T, off, added fields) {
+	t.Helper()
 	for list, key := range mergeKeys {
 		want := added.column(list, key)
 		if got := off.column(list, key); !slices.Equal(got, want) {

@@ -76,14 +76,6 @@ func TestReporterManifestsGrantNoDeletionUnaskedAndHoldNoDaemonSet(t *testing.T)
 
 func TestReporterOffPatchDeletesWhatTheOtherAdds(t *testing.T) {
 	added, off := patch(t, "reporter-patch.yaml"), patch(t, "reporter-off-patch.yaml")
-	for list, key := range mergeKeys {
-		want := added.column(list, key)
-		if got := off.column(list, key); !slices.Equal(got, want) {
-			t.Errorf("%s: it names %q, want %q", list, got, want)
-		}
-		if got := off.column(list, "$patch"); !slices.Equal(got, slices.Repeat([]string{"delete"}, len(want))) {
-			t.Errorf("%s: it does %q, want each item deleted", list, got)
-		}
-	}
+	expectDeletes(t, off, added)
 	expect(t, off, fields{container + ".$patch": nil, reporterContainer + ".name": "reporter", reporterContainer + ".$patch": "delete"})
 }

@@ -40,6 +40,9 @@ func NewBalancer(host Host, stateDir string) *Balancer {
 	return &Balancer{host: host, journal: journal[ban]{path: filepath.Join(stateDir, "irqbalance.json")}, now: time.Now}
 }
 
+// NotTold begins a State that is a failure.
+const NotTold = "not told: "
+
 // State is for node.QuietState.IRQBalance.
 func (b *Balancer) State() string {
 	if state := b.state.Load(); state != nil {
@@ -57,7 +60,7 @@ func (b *Balancer) Reconcile(ctx context.Context, view *node.View) []node.Proble
 	err := b.follow(ctx, goalOf(view).quiet)
 	switch ours := b.journal.content.Ours; {
 	case err != nil:
-		b.state.Store(new("not told: " + err.Error()))
+		b.state.Store(new(NotTold + err.Error()))
 		return []node.Problem{{Topic: "irqbalance", Message: "quiet CPUs: irqbalance has not been told which CPUs to leave alone: " + err.Error()}}
 	case ours.IsZero():
 		b.state.Store(nil)

@@ -69,6 +69,12 @@ func (h Host) Governors() []string {
 	return slices.Compact(names)
 }
 
+// LacksGovernor reports whether a CPU is known not to offer a governor, and lists those that it does.
+func (h Host) LacksGovernor(cpu int, governor string) (lacks bool, offered string) {
+	offered, err := h.Read(FrequencyPolicy(cpu) + "/scaling_available_governors")
+	return err == nil && !slices.Contains(strings.Fields(offered), governor), offered
+}
+
 // PolicyCPUs returns the CPUs that share a governor with one, offline ones too.
 func (h Host) PolicyCPUs(cpu int) (cpuset.Set, error) {
 	related, err := h.Read(FrequencyPolicy(cpu) + "/related_cpus")

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
@@ -145,8 +144,7 @@ func (s *survey) governorFiles(c container) (files []string) {
 			return files
 		}
 		covered = covered.Union(related)
-		offered, err := s.host.Read(FrequencyPolicy(cpu) + "/scaling_available_governors")
-		if err == nil && !slices.Contains(strings.Fields(offered), c.granted.Governor) {
+		if lacks, offered := s.host.LacksGovernor(cpu, c.granted.Governor); lacks {
 			s.limits = append(s.limits, fmt.Sprintf("%s does not get its governor on CPUs %s, which offer only %s", c.name, related, offered))
 			continue
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"strings"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/quiet"
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
@@ -120,6 +119,7 @@ func (v *verifier) checkGovernor(f *Finding, held cpuset.Set) {
 			related, err = v.Host.PolicyCPUs(cpu)
 		}
 		others := related.Intersect(v.report.OnlineCPUs).Minus(held)
+		notOffered, _ := v.Host.LacksGovernor(cpu, want)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			limits.add(cpu, "the governor cannot be set: there is no cpufreq")
@@ -127,7 +127,7 @@ func (v *verifier) checkGovernor(f *Finding, held cpuset.Set) {
 			faults.add(cpu, "the governor cannot be read: "+err.Error())
 		case !others.IsZero():
 			limits.add(cpu, "the governor stays "+got+": it also governs CPUs "+others.String())
-		case v.lacksGovernor(cpu, want):
+		case notOffered:
 			limits.add(cpu, "the governor stays "+got+": "+want+" is not offered")
 		default:
 			faults.add(cpu, "the governor is "+got+", not "+want)
@@ -135,9 +135,4 @@ func (v *verifier) checkGovernor(f *Finding, held cpuset.Set) {
 	}
 	faults.tell(f.fault)
 	limits.tell(f.limit)
-}
-
-func (v *verifier) lacksGovernor(cpu int, governor string) bool {
-	offered, err := v.Host.Read(quiet.FrequencyPolicy(cpu) + "/scaling_available_governors")
-	return err == nil && !slices.Contains(strings.Fields(offered), governor)
 }
