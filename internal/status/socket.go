@@ -51,6 +51,7 @@ func serve(listener net.Listener, report func() Report) {
 // answer has a goroutine of its own, so that a client which does not read delays no other.
 func answer(conn net.Conn, report func() Report) {
 	defer conn.Close()
+	defer func() { _ = recover() }() // pinning must go on; the verdict's follower makes the same report, and logs the panic
 	_ = conn.SetDeadline(time.Now().Add(socketTime))
 	_ = json.NewEncoder(conn).Encode(report()) // the client sees a failure, and says so
 }

@@ -1,0 +1,30 @@
+package status
+
+import (
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+)
+
+func TestPanicInReportFailsOnlyThatClient(t *testing.T) {
+	dir := t.TempDir()
+	var asked atomic.Int32
+	listener, err := Serve(dir, func() Report {
+		if asked.Add(1) == 1 {
+			panic("planted")
+		}
+		return Report{Problems: []string{"the second"}}
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+
+	socket := filepath.Join(dir, SocketName)
+	if _, err := Ask(t.Context(), socket); err == nil {
+		t.Error("the first client got an answer")
+	}
+	if r, err := Ask(t.Context(), socket); err != nil || len(r.Problems) != 1 {
+		t.Errorf("the second client got %q, %v", r.Problems, err)
+	}
+}
