@@ -21,6 +21,9 @@ import (
 // patience is how long a follower that hangs may delay the plugin's start or exit.
 const patience = 2 * time.Second
 
+// epoch is what all periods are counted from.
+var epoch = time.Now()
+
 // Follower brings one thing in line with a View. The problems that it returns replace its earlier ones.
 type Follower interface {
 	Reconcile(context.Context, *node.View) []node.Problem
@@ -42,9 +45,10 @@ type Schedule struct {
 	OnChange func(before, after *node.View) bool
 }
 
-// Every returns a Schedule with a fixed interval.
-func Every(interval time.Duration) Schedule {
-	return Schedule{Interval: func(*node.View) time.Duration { return interval }}
+// Every returns an Interval that ends at the next multiple of period. Followers
+// then wake together: at rest, waking the process costs more than their work.
+func Every(period time.Duration) func(*node.View) time.Duration {
+	return func(*node.View) time.Duration { return period - time.Since(epoch)%period }
 }
 
 // Runner gives each follower a goroutine and the latest View. One that is slow skips Views.

@@ -23,19 +23,20 @@ const (
 
 // addFollowers lists all that runs beside the replies.
 func (p *Plugin) addFollowers() {
-	p.followers.Add("the timer", p.timer(), follow.Every(pollInterval))
-	p.followers.Add("the settings", follow.Func(p.pollSettings), follow.Every(pollInterval))
-	fromTheStart := follow.Schedule{AtStart: true, Interval: follow.Every(pollInterval).Interval}
+	polled := follow.Schedule{Interval: follow.Every(pollInterval)}
+	p.followers.Add("the timer", p.timer(), polled)
+	p.followers.Add("the settings", follow.Func(p.pollSettings), polled)
+	fromTheStart := follow.Schedule{AtStart: true, Interval: follow.Every(pollInterval)}
 	p.followers.Add("the state directory", p.stateDir, fromTheStart)
 	p.followers.Add("the PodResources socket", &podresources.Server{StateDir: p.StateDir, SysfsRoot: p.SysfsRoot, View: p.engine.View}, fromTheStart)
 	if p.StatusSocket != "" {
 		p.followers.Add("the shared status", &status.Sharer{Socket: p.StatusSocket, Report: p.Report}, fromTheStart)
 	}
 	p.followers.Add("the reaper", p.reaper, follow.Schedule{Interval: reaper.Interval, OnChange: reaper.Wakes})
-	quietSchedule := follow.Schedule{Interval: follow.Every(quiet.Interval).Interval, OnChange: quiet.Wakes}
+	quietSchedule := follow.Schedule{Interval: follow.Every(quiet.Interval), OnChange: quiet.Wakes}
 	p.followers.Add("quiet CPUs", p.quiet, quietSchedule)
 	p.followers.Add("the notice to irqbalance", p.balancer, quietSchedule)
-	p.followers.Add("the verdict", p.verifier, follow.Schedule{AtStart: true, Interval: follow.Every(verify.PollInterval).Interval})
+	p.followers.Add("the verdict", p.verifier, follow.Schedule{AtStart: true, Interval: follow.Every(verify.PollInterval)})
 	p.followers.Add("the notice to systemd", follow.Func(notifySystemd), follow.Schedule{OnChange: justConnected})
 }
 

@@ -25,7 +25,7 @@ import (
 
 const (
 	// Interval is the time between looks, so an interrupt that is new or was moved back is gone within 5 s.
-	Interval = 4500 * time.Millisecond
+	Interval = 4 * time.Second
 
 	journalName = "quiet.json"
 	// A pass that has written is followed by one that reads back, and that one may find a new interrupt.

@@ -17,7 +17,7 @@ import (
 
 const (
 	// PollInterval is how often a Follower is to be called. Unlike a call at each View, that costs a reply nothing.
-	PollInterval = 3 * time.Second
+	PollInterval = 2 * time.Second
 	// restInterval is how often the kernel is read while nothing changes.
 	restInterval = 30 * time.Second
 	// graceTime is how long a fault must last to count. It outlasts the start or the

@@ -107,9 +107,10 @@ func TestVerdictTakesInterruptsFromTheReport(t *testing.T) {
 	n.pass(time.Minute)
 	n.wantVerdict("")
 	n.changePods()
-	for i := range 3 { // a fault whose words change has lasted all the same
+	const polls = int(graceTime / PollInterval)
+	for i := range polls + 1 { // a fault whose words change has lasted all the same
 		n.report.Quiet.Faults = []string{fmt.Sprint(i, " interrupts stay")}
 		n.pass(PollInterval)
 	}
-	n.wantVerdict("2 interrupts stay")
+	n.wantVerdict(fmt.Sprint(polls, " interrupts stay"))
 }
