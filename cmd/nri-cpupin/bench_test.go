@@ -76,6 +76,13 @@ func releaseCommand(b *testing.B, args ...string) *exec.Cmd {
 	return exec.CommandContext(b.Context(), binary, args...)
 }
 
+func (n *host) peakMiB() float64 {
+	peak := cgroups.ProcStatus(fmt.Sprint("/proc/", n.plugin.Process.Pid))["VmHWM"]
+	kib, err := strconv.Atoi(strings.TrimSuffix(peak, " kB"))
+	n.Must(err)
+	return float64(kib) / 1024
+}
+
 // BenchmarkReply compares the real binary's creates with the baseline's, turn by
 // turn. There is no cgroup tree, which is the slow case: every change is an update.
 func BenchmarkReply(b *testing.B) {
@@ -110,12 +117,11 @@ func BenchmarkReply(b *testing.B) {
 						n.TakeUpdates()
 					}
 				}
-				peak, _ := strconv.Atoi(strings.TrimSuffix(cgroups.ProcStatus(fmt.Sprint("/proc/", ours.plugin.Process.Pid))["VmHWM"], " kB"))
 				b.ReportMetric(0, "ns/op")
 				b.ReportMetric(clocks[0].medianMicroseconds(), "µs")
 				b.ReportMetric(clocks[1].medianMicroseconds(), "baseline-µs")
 				b.ReportMetric(clocks[0].medianMicroseconds()/clocks[1].medianMicroseconds(), "ratio")
-				b.ReportMetric(float64(peak)/1024, "peak-MiB")
+				b.ReportMetric(ours.peakMiB(), "peak-MiB")
 			})
 		}
 	}

@@ -17,7 +17,7 @@ import (
 
 // These bound the memory that clients can cost. Whatever is beyond them waits.
 const (
-	maxClients     = 64
+	maxClients     = 16
 	callsPerClient = 2
 	maxRequest     = 4 << 10
 	bufferSize     = 4 << 10
