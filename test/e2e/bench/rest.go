@@ -1,8 +1,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -10,6 +13,7 @@ import (
 
 	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/check"
 	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/node"
+	"github.com/nri-cpupin/nri-cpupin/test/e2e/internal/process"
 )
 
 // restWindow spans several periods of each of the plugin's timers.
@@ -23,14 +27,28 @@ func (b *bench) rest() {
 	pod.Run("sidecar-0", 10)
 	pod.Run("sidecar-1", 10)
 	b.runShared(79, 3)
-	fmt.Printf("The plugin saw 240 containers start in 80 pods, one pinned, then idled %v.\n\n", restWindow)
+	fmt.Printf("The plugin saw 240 containers start in 80 pods, one pinned, then idled twice for %v.\n\n", restWindow)
 
-	began, before := time.Now(), b.pluginCPUTime()
-	time.Sleep(restWindow)
-	share := (b.pluginCPUTime() - before).Seconds() / time.Since(began).Seconds()
-	fmt.Printf("CPU            %7.3f%% of one CPU (target: under 0.1%%)\n", 100*share)
+	fmt.Printf("CPU            %7.3f%% of one CPU while it looks for a kubelet\n", b.percentOfOneCPU())
+	b.startIdleKubelet()
+	fmt.Printf("CPU            %7.3f%% of one CPU beside one (target: under 0.1%%)\n", b.percentOfOneCPU())
 	fmt.Printf("resident       %7.1f MiB (target: at most 25)\n", b.pluginMiB("VmRSS"))
 	fmt.Printf("peak resident  %7.1f MiB\n", b.pluginMiB("VmHWM"))
+}
+
+// startIdleKubelet starts a process that has only the name of one.
+func (b *bench) startIdleKubelet() {
+	sleep, err := exec.LookPath("sleep")
+	check.OK(b.t, err)
+	kubelet := filepath.Join(node.Dir, "kubelet-bin", "kubelet")
+	check.OK(b.t, errors.Join(os.Mkdir(filepath.Dir(kubelet), 0o755), os.Symlink(sleep, kubelet)))
+	process.Start(b.t, kubelet+".log", kubelet, "infinity")
+}
+
+func (b *bench) percentOfOneCPU() float64 {
+	began, before := time.Now(), b.pluginCPUTime()
+	time.Sleep(restWindow)
+	return 100 * (b.pluginCPUTime() - before).Seconds() / time.Since(began).Seconds()
 }
 
 // pluginCPUTime reads the process's CPU clock, since /proc counts only in ticks.
