@@ -35,6 +35,8 @@ func TestIntegrationExporter(t *testing.T) {
 	remove(t, "wide")
 	awaitTopology(t, before)
 	t.Log("\n" + follow(t, "integrations.md", "zones"))
+
+	t.Run("the scheduler's filter", testScheduler)
 }
 
 // startExporter applies the example, with the program mounted into busybox in place of an image of its own.
