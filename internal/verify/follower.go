@@ -23,6 +23,8 @@ const (
 	// graceTime is how long a fault must last to count. It outlasts the start or the
 	// end of a container, a repair of drift, and the move of a new interrupt.
 	graceTime = 6 * time.Second
+	// slack keeps a poll that comes a moment early from putting either off until the next.
+	slack = PollInterval / 10
 )
 
 // Follower keeps verify's verdict up to date, for the status and the metrics.
@@ -55,7 +57,7 @@ func (f *Follower) Reconcile(_ context.Context, view *node.View) []node.Problem 
 	if unchanged && now.Before(f.due) {
 		return nil
 	}
-	f.checked, f.due = view, now.Add(restInterval)
+	f.checked, f.due = view, now.Add(restInterval-slack)
 
 	lasting, firstSeen, inDoubt := []string{}, map[faultKey]time.Time{}, false
 	for key, faults := range f.findFaults() {
@@ -64,7 +66,7 @@ func (f *Follower) Reconcile(_ context.Context, view *node.View) []node.Problem 
 			since = now
 		}
 		firstSeen[key] = since
-		if now.Sub(since) >= graceTime {
+		if now.Sub(since) >= graceTime-slack {
 			lasting = append(lasting, faults...)
 		} else {
 			inDoubt, f.due = true, now

@@ -114,3 +114,20 @@ func TestVerdictTakesInterruptsFromTheReport(t *testing.T) {
 	}
 	n.wantVerdict(fmt.Sprint(polls, " interrupts stay"))
 }
+
+func TestVerdictWaitsNoExtraPollAfterALateWakeUp(t *testing.T) {
+	n := newFollowed(t)
+	n.now = n.now.Add(time.Millisecond)
+	n.pass(PollInterval)
+	n.now = n.now.Add(-time.Millisecond)
+	n.put(appCPUs, "0-7")
+	n.pass(restInterval)
+	if n.reads != 2 {
+		t.Fatalf("the kernel was read %d times in %v", n.reads, restInterval)
+	}
+	n.now = n.now.Add(-time.Millisecond)
+	n.pass(graceTime)
+	if got := n.follower.Verdict(); got.OK {
+		t.Errorf("a fault of %v does not count", graceTime)
+	}
+}
