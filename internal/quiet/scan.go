@@ -42,6 +42,8 @@ type interrupt struct {
 
 const (
 	closed = -1
+	// linksWhenEmpty are a directory's name and its ".".
+	linksWhenEmpty = 2
 	// longestMask is every other one of 8,192 CPUs, as a list.
 	longestMask = 24 << 10
 )
@@ -58,7 +60,8 @@ func (s *scanner) scan() (changed bool, err error) {
 		s.byIRQ, s.buffer = map[int]*interrupt{}, make([]byte, longestMask)
 	}
 	known := len(s.byIRQ)
-	moved := s.reread(system.Type == unix.PROC_SUPER_MAGIC)
+	inProcfs := system.Type == unix.PROC_SUPER_MAGIC
+	moved := s.reread(inProcfs)
 	// A directory's links count its subdirectories, so a new interrupt shows there unless another has gone.
 	stamp := dirStamp{int(info.Nlink), info.Mtim}
 	if len(s.byIRQ) == known && s.listed == stamp {
@@ -66,7 +69,8 @@ func (s *scanner) scan() (changed bool, err error) {
 	}
 	complete, err := s.openNew()
 	s.listed = dirStamp{}
-	if complete {
+	// Procfs keeps no time, so only the count shows that an interrupt came or went between the stat and the listing.
+	if complete && (!inProcfs || stamp.links == linksWhenEmpty+len(s.byIRQ)) {
 		s.listed = stamp
 	}
 	return true, err
