@@ -30,7 +30,7 @@ func (p *Plugin) addFollowers() {
 	p.followers.Add("the state directory", p.stateDir, fromTheStart)
 	p.followers.Add("the PodResources socket", &podresources.Server{StateDir: p.StateDir, SysfsRoot: p.SysfsRoot, View: p.engine.View}, fromTheStart)
 	if p.StatusSocket != "" {
-		p.followers.Add("the shared status", &status.Sharer{Socket: p.StatusSocket, Report: p.Report}, fromTheStart)
+		p.followers.Add("the shared status", &status.Sharer{Socket: p.StatusSocket, Report: p.Report, Log: p.Log}, fromTheStart)
 	}
 	p.followers.Add("the reaper", p.reaper, follow.Schedule{Interval: reaper.Interval, OnChange: reaper.Wakes})
 	quietSchedule := follow.Schedule{Interval: follow.Every(quiet.Interval), OnChange: quiet.Wakes}

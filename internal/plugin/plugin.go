@@ -95,7 +95,7 @@ func prepare(params Params) (*Plugin, *engine.Boot, error) {
 	p.ReplyTime = cmp.Or(p.ReplyTime, ReplyTime)
 	p.followers = follow.NewRunner(p.problems, p.Log)
 	p.settings = &settings.Watcher{Config: p.Config, Kubelet: p.Kubelet, Tree: p.Tree, Problems: p.problems, Log: p.Log}
-	p.stateDir = &statedir.Keeper{Dir: p.StateDir, Report: p.Report, Refill: func(ctx context.Context) { p.engine.SaveAgain(ctx) }}
+	p.stateDir = &statedir.Keeper{Dir: p.StateDir, Report: p.Report, Log: p.Log, Refill: func(ctx context.Context) { p.engine.SaveAgain(ctx) }}
 	// A bad disk must not stop the pinning. The keeper goes on trying, and reports it.
 	if err := p.stateDir.Claim(); errors.Is(err, dirlock.ErrSecondInstance) {
 		return nil, nil, err

@@ -263,7 +263,7 @@ func TestTheSharedStatusHasWhatTheReporterNeeds(t *testing.T) {
 	n := serving(t)
 	db := n.App("db", 2000)
 	n.Burstable("web", 500)
-	sharer := status.Sharer{Socket: n.Dir + "/shared.sock", Report: n.plugin.Report}
+	sharer := status.Sharer{Socket: n.Dir + "/shared.sock", Report: n.plugin.Report, Log: n.plugin.Log}
 	if problems := sharer.Reconcile(t.Context(), nil); len(problems) > 0 {
 		t.Fatal(problems)
 	}

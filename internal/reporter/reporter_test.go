@@ -72,7 +72,7 @@ func (b *bench) say(r status.Report) { b.report.Store(&r) }
 
 func (b *bench) startPlugin() {
 	var err error
-	b.plugin, err = status.Serve(filepath.Dir(b.options.StatusSocket), func() status.Report { return *b.report.Load() })
+	b.plugin, err = status.Serve(filepath.Dir(b.options.StatusSocket), func() status.Report { return *b.report.Load() }, logrus.New())
 	if err != nil {
 		b.Fatal(err)
 	}

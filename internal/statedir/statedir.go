@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/nri-cpupin/nri-cpupin/internal/dirlock"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/status"
@@ -19,6 +21,7 @@ import (
 type Keeper struct {
 	Dir    string
 	Report func() status.Report
+	Log    logrus.FieldLogger
 	// Refill is called once the directory has been made again.
 	Refill func(context.Context)
 
@@ -63,7 +66,7 @@ func (k *Keeper) restore(ctx context.Context) error {
 		return nil
 	}
 	served := k.socket != nil
-	socket, err := status.Serve(k.Dir, k.Report)
+	socket, err := status.Serve(k.Dir, k.Report, k.Log)
 	k.lost.Store(served && errors.Is(err, syscall.ENOENT))
 	if err != nil {
 		return err

@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/unixsock"
 )
@@ -12,6 +14,7 @@ import (
 type Sharer struct {
 	Socket string
 	Report func() Report
+	Log    logrus.FieldLogger
 
 	listener io.Closer
 }
@@ -27,6 +30,6 @@ func (s *Sharer) Reconcile(ctx context.Context, _ *node.View) []node.Problem {
 	}
 	s.listener = listener
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
-	go serve(listener, s.Report)
+	go serve(listener, s.Report, s.Log)
 	return nil
 }
