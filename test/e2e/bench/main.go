@@ -82,7 +82,7 @@ func (b *bench) runPod(qos node.QoS, milliCPU int64) *node.Pod {
 // runShared runs idle containers in pods of the three classes in turn.
 func (b *bench) runShared(pods, containersPerPod int) {
 	for i := range pods {
-		qos, milliCPU := node.QoS(i%3), int64(10)
+		qos, milliCPU := node.QoS(i%3), int64(100) // under a smaller quota, runc takes seconds to start one
 		if qos == node.BestEffort {
 			milliCPU = 0
 		}
