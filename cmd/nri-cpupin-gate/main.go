@@ -46,7 +46,8 @@ func run() (err error) {
 	// It answers one request at a time, and must stay small on any machine.
 	runtime.GOMAXPROCS(1)
 	debug.SetGCPercent(25)
-	if params.Binary, err = os.Executable(); err != nil {
+	params.Binary, err = os.Executable()
+	if err != nil {
 		return err
 	}
 	if _, set := os.LookupEnv("GODEBUG"); !set {

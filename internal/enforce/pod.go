@@ -128,7 +128,8 @@ func (e *Enforcer) survey(groups *podGroups) {
 func (e *Enforcer) readPodQuota(groups *podGroups) {
 	quota, period, err := e.tree.Quota(groups.own.path)
 	groups.own.Quota, groups.period, groups.quotaErr = quota, int64(period), e.report(err)
-	if groups.liftedQuota = 0; groups.pod.Burstable && quota < 0 {
+	groups.liftedQuota = 0
+	if groups.pod.Burstable && quota < 0 {
 		groups.liftedQuota = e.tree.NotedQuota(groups.own.path)
 	}
 }
@@ -144,7 +145,8 @@ func (e *Enforcer) setPodQuota(groups *podGroups, plan plan) {
 		groups.liftedQuota = groups.own.Quota
 		e.tree.NoteQuota(groups.own.path, groups.liftedQuota)
 	}
-	if groups.quotaErr = e.report(e.tree.SetQuota(groups.own.path, want)); groups.quotaErr != nil {
+	groups.quotaErr = e.report(e.tree.SetQuota(groups.own.path, want))
+	if groups.quotaErr != nil {
 		return
 	}
 	groups.own.Quota, groups.wroteQuota = want, want

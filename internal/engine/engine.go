@@ -131,7 +131,8 @@ func (e *Engine) work(ctx context.Context, begun <-chan struct{}) {
 		e.queue.reportLoss()
 		if len(e.queue.jobs) == 0 && (e.owners.enforced.Busy || e.owners.pods.Unsurveyed()) {
 			chore := newJob(enforce.Order{}, func(o *owners) { o.pods.Survey(surveyTime) })
-			if chore.state = passedLate; e.run(chore) == nil {
+			chore.state = passedLate
+			if e.run(chore) == nil {
 				continue // one that panics is not tried again before the next event
 			}
 		}
@@ -157,7 +158,11 @@ func (e *Engine) run(j *job) error {
 	if j.undo != nil && j.insist() {
 		_ = guard(func() { j.undo(o) })
 	}
-	if guard(func() { o.restore(before); o.adoptAll() }) != nil {
+	rebuild := func() {
+		o.restore(before)
+		o.adoptAll()
+	}
+	if guard(rebuild) != nil {
 		_ = guard(func() { o.restore(before) })
 	}
 	_ = guard(func() { e.publish(e.enforce(enforce.Order{}, time.Time{})) })
@@ -202,7 +207,8 @@ func (e *Engine) carryOut(j *job) {
 		e.publish(view)
 	}
 	switch j.answer(func() (Outcome, error) {
-		if accept(); errors.Is(refusal, ErrLate) {
+		accept()
+		if errors.Is(refusal, ErrLate) {
 			e.queue.refused.Add(1)
 		}
 		e.delivered = refusal == nil && j.order.WantsTargets

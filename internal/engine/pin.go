@@ -57,7 +57,8 @@ func (o *owners) create(j *job, pod node.Pod, c node.Container) ([]policy.Decisi
 		return nil, o.refuseCreate(j, sb, c, err)
 	}
 	c.Quiet = node.Quiet{} // its environment is still the user's
-	if s.Options.OptIn(&pod.Sandbox); pod.Pinnable() {
+	s.Options.OptIn(&pod.Sandbox)
+	if pod.Pinnable() {
 		o.pods.Edit(sb.ID).OptedIn = pod.OptedIn
 		sb.AppNames, sb.DeviceNodes = pod.AppNames, pod.DeviceNodes
 		o.pods.BeforeCreate(sb)
@@ -79,7 +80,8 @@ func (o *owners) create(j *job, pod node.Pod, c node.Container) ([]policy.Decisi
 	err := o.policy.Create(o.now(), described, c.Request)
 	if err != nil && o.findRoom() {
 		o.advance()
-		if o.logDecisions(); o.pods.Get(sb.ID) == nil {
+		o.logDecisions()
+		if o.pods.Get(sb.ID) == nil {
 			return nil, nil
 		}
 		err = o.policy.Create(o.now(), o.budgets.Describe(&s.Config, sb.Pod), c.Request)

@@ -106,7 +106,8 @@ func prepare(params Params) (_ *Plugin, err error) {
 	if err := p.stateDir.Claim(); errors.Is(err, dirlock.ErrSecondInstance) {
 		return nil, err
 	}
-	if p.machine, err = machine.Read(p.SysfsRoot, p.Tree, p.problems); err == nil {
+	p.machine, err = machine.Read(p.SysfsRoot, p.Tree, p.problems)
+	if err == nil {
 		p.store, err = store.Open(p.StateDir, p.machine.Topology().Online, p.problems)
 	}
 	if err != nil {

@@ -31,7 +31,8 @@ func (r *Reporter) queueGateEvents(notices []orders.Notice) {
 		}
 		p := &pod{ObjectMeta: metav1.ObjectMeta{Namespace: n.Namespace, Name: n.Pod, UID: types.UID(n.PodUID)}}
 		e := gateEvent(&n).object(p, r.NodeName, n.Time, n.Time.UnixNano()^int64(crc32.ChecksumIEEE([]byte(n.PodUID+n.Name))))
-		if queued[e.Name] = true; !r.gateEvents[e.Name] {
+		queued[e.Name] = true
+		if !r.gateEvents[e.Name] {
 			r.outbox = append(r.outbox, e)
 		}
 	}

@@ -59,7 +59,8 @@ func (w *Writer) Save(c Checkpoint) error {
 	}
 	s, stalled, flushErr := w.next, w.stalled, w.flushErr
 	s.data = data
-	if w.flushErr = nil; !w.writing {
+	w.flushErr = nil
+	if !w.writing {
 		w.writing = true
 		go w.write()
 	}
@@ -84,7 +85,8 @@ func (w *Writer) write() {
 	for {
 		w.mu.Lock()
 		s := w.next
-		if w.next = nil; s == nil {
+		w.next = nil
+		if s == nil {
 			w.writing, w.stalled = false, false
 			w.mu.Unlock()
 			w.flusher.Reset(flushDelay)

@@ -80,7 +80,8 @@ func (snap Snapshot) Check() error {
 		if err := p.check(); err != nil {
 			return fmt.Errorf("pod %q: %w", p.Namespace+"/"+p.Name, err)
 		}
-		if owners[p.ID] = p.held(); held.Overlaps(p.held()) {
+		owners[p.ID] = p.held()
+		if held.Overlaps(p.held()) {
 			return fmt.Errorf("CPUs %s overlap: pod %q and another both hold them", held.Intersect(p.held()), p.Namespace+"/"+p.Name)
 		}
 		held = held.Union(p.held())

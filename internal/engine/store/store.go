@@ -144,7 +144,8 @@ func (s *Store) Save(state *policy.State, withheld *cpuset.Set, in *node.Setting
 		return
 	}
 	err := s.writer.Save(s.last)
-	if s.failed = err != nil; s.failed {
+	s.failed = err != nil
+	if s.failed {
 		s.errors++
 	}
 	s.written.Store(err == nil)

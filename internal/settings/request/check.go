@@ -20,7 +20,8 @@ type Checker struct {
 func (k *Checker) Check(cfg *config.Config, pod *node.Pod, container string) error {
 	asked, err := Of(cfg, pod, container)
 	if name := asked.Wanted.Governor; err == nil && name != "" && !slices.Contains(k.offered, name) {
-		if k.offered = k.Governors(); len(k.offered) > 0 && !slices.Contains(k.offered, name) {
+		k.offered = k.Governors()
+		if len(k.offered) > 0 && !slices.Contains(k.offered, name) {
 			err = fmt.Errorf("it asks for the governor %q, which these CPUs do not offer; write one of %s", name, strings.Join(k.offered, ", "))
 		}
 	}
