@@ -62,12 +62,30 @@ func (s *Sandbox) misnamedPin() string {
 	return ""
 }
 
-func (s *Sandbox) asks(container string) bool {
+func (s *Sandbox) asks(container string) bool { return s.pinValue(container) == "true" }
+
+// pinValue returns a container's own pin annotation, or else its pod's.
+func (s *Sandbox) pinValue(container string) string {
 	value, own := s.Annotations[pinAnnotation+"."+container]
 	if !own {
 		value = s.Annotations[pinAnnotation]
 	}
-	return normalized(value) == "true"
+	return normalized(value)
+}
+
+// StepsToPin returns what a container's request and annotations lack for a pin.
+func (s *Sandbox) StepsToPin(r *Request) (steps []string) {
+	if !isWhole(r.MilliCPU) {
+		step := fmt.Sprintf("request whole CPUs, such as cpu: %d", r.MilliCPU/1000+1)
+		if s.Guaranteed {
+			step += ", with an equal limit"
+		}
+		steps = append(steps, step)
+	}
+	if asked := s.pinValue(r.Name); asked == "false" || asked != "true" && !s.Guaranteed {
+		steps = append(steps, fmt.Sprintf(`annotate the pod with %s.%s: "true"`, pinAnnotation, r.Name))
+	}
+	return steps
 }
 
 // whyClassShares returns why its pod's QoS class keeps a container in the shared pool, if it does.

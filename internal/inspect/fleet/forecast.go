@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,8 +12,6 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 	"github.com/nri-cpupin/nri-cpupin/pkg/policy"
 )
-
-const pinAnnotation = policy.AnnotationPrefix + "pin"
 
 // A forecast is what the policy makes of a container's spec, with the default settings.
 type forecast struct {
@@ -74,18 +71,7 @@ func (f forecast) outlook() string {
 }
 
 func fixShared(pod *policy.Sandbox, r *policy.Request) string {
-	var steps []string
-	if r.MilliCPU == 0 || r.MilliCPU%1000 != 0 {
-		step := fmt.Sprintf("request whole CPUs, such as cpu: %d", r.MilliCPU/1000+1)
-		if pod.Guaranteed {
-			step += ", with an equal limit"
-		}
-		steps = append(steps, step)
-	}
-	asked := strings.ToLower(strings.TrimSpace(cmp.Or(pod.Annotations[pinAnnotation+"."+r.Name], pod.Annotations[pinAnnotation])))
-	if asked == "false" || asked != "true" && !pod.Guaranteed {
-		steps = append(steps, fmt.Sprintf(`annotate the pod with %s.%s: "true"`, pinAnnotation, r.Name))
-	}
+	steps := pod.StepsToPin(r)
 	if len(steps) == 0 {
 		return "its requests are right for a pin; change what the reason names"
 	}
