@@ -187,3 +187,20 @@ func TestOnlyLeavesTheOriginalAlone(t *testing.T) {
 	check(t, whole.Only(cpuset.New(2, 3, 9)), facts{"online": "2-3", "core": "2 3", "isolated": "2", "efficiency": "3", "without CPUs": "0"})
 	check(t, whole, facts{"online": "0-3", "without CPUs": ""})
 }
+
+func TestWholeCores(t *testing.T) {
+	m, err := topology.FromShape("1x4x2")
+	if err != nil {
+		t.Fatal(err)
+	}
+	cores := map[int][]int{}
+	for _, cpu := range m.CPUs {
+		cores[cpu.Core] = append(cores[cpu.Core], cpu.ID)
+	}
+	whole, half := cpuset.New(cores[m.CPUs[0].Core]...), cpuset.New(m.CPUs[len(m.CPUs)-1].ID)
+	for _, c := range []struct{ of, want cpuset.Set }{{m.Online, m.Online}, {whole.Union(half), whole}, {half, cpuset.Set{}}} {
+		if got := m.WholeCores(c.of); !got.Equal(c.want) {
+			t.Errorf("the whole cores of %s are %q, want %q", c.of, got, c.want)
+		}
+	}
+}
