@@ -77,6 +77,8 @@ func newRoot(version string) *cobra.Command {
 	}
 	f.kube.AddFlags(root.PersistentFlags())
 	root.PersistentFlags().Lookup("namespace").Usage = "for explain, the pod's namespace; otherwise the plugin's, which is looked for in all"
+	timeout := root.PersistentFlags().Lookup("request-timeout")
+	timeout.Usage, timeout.DefValue = "how long the API server has to answer each request", requestTimeout.String()
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
