@@ -91,9 +91,9 @@ type podList struct{ Items []podInfo }
 
 type podInfo struct {
 	Metadata struct {
-		Name, UID, DeletionTimestamp string
-		Annotations                  map[string]string
-		Generation                   int
+		Namespace, Name, UID, DeletionTimestamp string
+		Annotations                             map[string]string
+		Generation                              int
 	}
 	Spec struct {
 		Containers []struct {

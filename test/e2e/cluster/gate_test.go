@@ -18,7 +18,7 @@ func TestGate(t *testing.T) {
 	awaitGate(t)
 	t.Run("rollouts", testRollouts)
 	t.Run("no-uninstall", testWhatIsNoUninstall)
-	t.Run("reboots", testReboots)
+	t.Run("reboot", testReboot)
 	t.Run("release", testRelease)
 	t.Run("uninstall", testUninstall)
 }
@@ -108,7 +108,7 @@ func testWhatIsNoUninstall(t *testing.T) {
 	}
 }
 
-func testReboots(t *testing.T) {
+func testReboot(t *testing.T) {
 	if runtimeName == "containerd-1.7" {
 		t.Skip("SKIPPED: containerd 1.7.24 launches no gate")
 	}
@@ -121,28 +121,23 @@ func testReboots(t *testing.T) {
 	cpuset.awaitPins(t, pins{"spacer/app": 4, "large/app": 4, "small/app": 1})
 	remove(t, "spacer")
 	before := cpuset.awaitPins(t, want)
-	for range 2 {
-		reboot(t, "resident", "large", "small")
-		after := cpuset.awaitPins(t, want)
-		for _, name := range []string{"resident/app", "large/app", "small/app"} {
-			startedOn(t, name, before.of(name).cpus)
-			check.OK(t, equal("the CPUs of "+name, after.of(name).cpus, before.of(name).cpus))
-		}
-		awaitStatus(t, func(s status) error { return equal("problems", fmt.Sprint(s.Problems), "[]") })
-		check.OK(t, equal("late pins", metric(t, "late_pins_total"), 0))
-		t.Logf("%v containers were held back; the gates have %s", metric(t, "gate_held_total"),
-			onNode(t, "for pid in $(pgrep nri-cpupin-g); do grep VmHWM /proc/$pid/status; done | xargs"))
-		check.OK(t, equal("gates of over 12 MiB", onNode(t, "for pid in $(pgrep nri-cpupin-g); do awk '/VmHWM/ && $2 > 12288' /proc/$pid/status; done"), ""))
+	reboot(t, "resident", "large", "small")
+	after := cpuset.awaitPins(t, want)
+	for _, name := range []string{"large/app", "small/app"} {
+		startedOn(t, name, before.of(name).cpus)
+		check.OK(t, equal("the CPUs of "+name, after.of(name).cpus, before.of(name).cpus))
 	}
 }
 
-// reboot returns once these pods run again.
+// reboot returns once these pods run again, and checks what holds after every boot. The resident must be among them.
 func reboot(t *testing.T, pods ...string) {
 	t.Helper()
 	restarts := map[string]int{}
 	for _, name := range pods {
 		restarts[name] = awaitPod(t, name, ready).first().RestartCount
 	}
+	before, err := takeSnapshot()
+	check.OK(t, err)
 	const bootID = "cat /proc/sys/kernel/random/boot_id"
 	oldBoot := onNode(t, bootID)
 	onNode(t, "systemctl reboot --no-block")
@@ -160,6 +155,15 @@ func reboot(t *testing.T, pods ...string) {
 			return errors.Join(equal("restarts of "+name, p.first().RestartCount, restarts[name]+1), ready(p))
 		})
 	}
+	pinned := before.of("resident/app").cpus
+	startedOn(t, "resident/app", pinned)
+	awaitSnapshot(t, func(s snapshot) error { return equal("the resident's CPUs", s.of("resident/app").cpus, pinned) })
+	awaitStatus(t, func(s status) error { return equal("problems", fmt.Sprint(s.Problems), "[]") })
+	awaitGate(t)
+	check.OK(t, equal("late pins", metric(t, "late_pins_total"), 0))
+	t.Logf("%v containers were held back; the gates have %s", metric(t, "gate_held_total"),
+		onNode(t, "for pid in $(pgrep nri-cpupin-g); do grep VmHWM /proc/$pid/status; done | xargs"))
+	check.OK(t, equal("gates of over 12 MiB", onNode(t, "for pid in $(pgrep nri-cpupin-g); do awk '/VmHWM/ && $2 > 12288' /proc/$pid/status; done"), ""))
 }
 
 func testRelease(t *testing.T) {

@@ -6,6 +6,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -40,6 +41,9 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "set up the node:", err)
 		os.Exit(1)
 	}
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	go finishDeletions(ctx)
 	m.Run()
 }
 

@@ -70,6 +70,8 @@ start_vm() {
 	# The NUMA nodes are made up, so moving pages between them gains nothing. The
 	# other flag lets a process enter a cgroup without waiting for every CPU.
 	thrift+=" numa_balancing=disable cgroup_favordynmods=1"
+	# udev would start a worker for each CPU, and the host has few.
+	thrift+=" udev.children_max=2"
 	start qemu "${qemu[@]}" "${machine[@]}" -nodefaults -display none -serial "file:$state/console.log" \
 		-smp 16,sockets=2,cores=4,threads=2 -m 4G \
 		-object memory-backend-ram,id=ram0,size=2G -numa node,memdev=ram0,cpus=0-7 \

@@ -8,7 +8,7 @@ install -D -m 644 cni.conflist /etc/cni/net.d/10-e2e.conflist
 install -D -m 644 kubelet.yaml /var/lib/kubelet/config.yaml
 echo "port: $port" >>/var/lib/kubelet/config.yaml
 install -D -m 644 kubelet-reservation.conf /etc/kubernetes/kubelet.conf.d/10-reservation.conf
-cp kubelet.service /etc/systemd/system
+cp kubelet.service seal-runc.service /etc/systemd/system
 
 if [[ $runtime == crio ]]; then
 	service=crio
@@ -27,4 +27,4 @@ echo "containerRuntimeEndpoint: unix:///run/$service/$service.sock" >>/var/lib/k
 # The node has more CPUs than its host. Go would keep them all spinning in search of work.
 mkdir -p /etc/systemd/system.conf.d
 printf '[Manager]\nDefaultEnvironment=GOMAXPROCS=2 GOGC=400\n' >/etc/systemd/system.conf.d/go.conf
-systemctl -q enable --now "$service" kubelet
+systemctl -q enable --now seal-runc "$service" kubelet
