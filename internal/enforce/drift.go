@@ -250,4 +250,5 @@ func (e *Enforcer) countRepair(cgroup, difference string) {
 func (e *Enforcer) logRepair(cgroup, difference string) {
 	e.log.WithFields(logrus.Fields{"cgroup": cgroup, "why": difference}).Warn("repairing drift")
 	e.drift.repairs++
+	e.drift.checker.Renew(cgroup) // turning a controller off and on makes its files anew
 }

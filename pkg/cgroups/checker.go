@@ -2,6 +2,8 @@ package cgroups
 
 import (
 	"encoding/binary"
+	"path"
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -27,7 +29,11 @@ type checked struct {
 	value   string // as it was found
 	watches []int
 	asked   bool // in this round
+	// canReturn is set unless the group is named after a container, whose ID is never used again.
+	canReturn bool
 }
+
+var containerID = regexp.MustCompile(`[0-9a-f]{64}`)
 
 // NewChecker returns a Checker, which must be closed.
 func NewChecker(t *Tree) *Checker {
@@ -62,14 +68,14 @@ func (c *Checker) NewRound(forgetAll bool) {
 		if !was.asked {
 			c.unwatch(was.watches)
 			delete(c.known, s)
-		} else if forgetAll {
+		} else if forgetAll && was.canReturn {
 			c.rewatch(s, was)
 		}
 		was.asked = false
 	}
 }
 
-// Renew is for a group that may have been removed and made again. The kernel does not tell a watch that its file has gone.
+// Renew is for a group, or a file of it, that may have been removed and made again. The kernel does not tell a watch that its file has gone.
 func (c *Checker) Renew(group string) {
 	for _, s := range []setting{{group, false}, {group, true}} {
 		if was := c.known[s]; was != nil {
@@ -122,7 +128,7 @@ func (c *Checker) FoundQuota(group string, quota int64) {
 func (c *Checker) ask(s setting) *checked {
 	was := c.known[s]
 	if was == nil {
-		was = &checked{value: unknown, watches: c.watch(s)}
+		was = &checked{value: unknown, watches: c.watch(s), canReturn: !containerID.MatchString(path.Base(s.group))}
 		c.known[s] = was
 	}
 	was.asked = true
