@@ -20,12 +20,10 @@ import (
 )
 
 const (
-	// restWindow is a whole number of periods of each of the plugin's timers.
-	restWindow = time.Minute
-	// settleTime lets the plugin finish with a change before a window opens.
-	settleTime = 5 * time.Second
-	// slowPeriod is how long the plugin can take to get to know new pods or processes, which is not rest.
-	slowPeriod = 30 * time.Second
+	// restWindow is a whole number of periods of each of the plugin's timers, and of Go's collection when idle.
+	restWindow = 2 * time.Minute
+	// settleTime is how long the plugin can take to get to know new pods or processes, which is not rest.
+	settleTime = 35 * time.Second
 
 	crowdSize = 50_000
 	// crowdKiB is more than one idle busybox takes, with the kernel's share.
@@ -40,7 +38,6 @@ func (b *bench) rest() {
 	b.fillNode()
 	fmt.Printf("The plugin saw 240 containers start in 80 pods, one pinned, then idled for %v in each case.\n\n", restWindow)
 
-	time.Sleep(slowPeriod)
 	alone := b.percentOfOneCPU()
 	fmt.Printf("CPU, no kubelet  %7.3f%% of one CPU (target: at most 0.1%%)\n", alone)
 	kubelet := b.startIdleKubelet()
@@ -55,7 +52,6 @@ func (b *bench) rest() {
 		fmt.Printf("--- SKIP: %d processes would take over half of the free PIDs or memory.\n\n", crowdSize)
 	}
 	defer b.startCrowd(size)()
-	time.Sleep(slowPeriod)
 	report := func(name string, without float64) {
 		with := b.percentOfOneCPU()
 		fmt.Printf("CPU, %-11s %7.3f%% of one CPU", name, with)
