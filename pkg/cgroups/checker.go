@@ -29,8 +29,9 @@ type checked struct {
 	value   string // as it was found
 	watches []int
 	asked   bool // in this round
-	// canReturn is set unless the group is named after a container, whose ID is never used again.
-	canReturn bool
+	// renewed is whether each audit watches it anew. A container's cpuset needs no such thing:
+	// its ID never returns, and a file that is made anew is empty, which the audit finds.
+	renewed bool
 }
 
 var containerID = regexp.MustCompile(`[0-9a-f]{64}`)
@@ -68,7 +69,7 @@ func (c *Checker) NewRound(forgetAll bool) {
 		if !was.asked {
 			c.unwatch(was.watches)
 			delete(c.known, s)
-		} else if forgetAll && was.canReturn {
+		} else if forgetAll && was.renewed {
 			c.rewatch(s, was)
 		}
 		was.asked = false
@@ -128,7 +129,7 @@ func (c *Checker) FoundQuota(group string, quota int64) {
 func (c *Checker) ask(s setting) *checked {
 	was := c.known[s]
 	if was == nil {
-		was = &checked{value: unknown, watches: c.watch(s), canReturn: !containerID.MatchString(path.Base(s.group))}
+		was = &checked{value: unknown, watches: c.watch(s), renewed: s.quota || !containerID.MatchString(path.Base(s.group))}
 		c.known[s] = was
 	}
 	was.asked = true

@@ -3,6 +3,7 @@ package cgroups
 import (
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/testing/cgrouptest"
@@ -87,32 +88,33 @@ func TestPodListListsOnlyAfterAChange(t *testing.T) {
 }
 
 func TestCheckerFollowsAGroupThatIsMadeAgain(t *testing.T) {
+	group := "/" + strings.Repeat("c", 64)
 	for name, notice := range map[string]func(*Checker){
-		"when it is told": func(c *Checker) { c.Renew("/pod") },
+		"when it is told": func(c *Checker) { c.Renew(group) },
 		"at an audit":     func(c *Checker) { c.NewRound(true) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			kernel := cgrouptest.V1(t).Only("cpu")
-			kernel.Make("/pod")
+			kernel.Make(group)
 			c := NewChecker(Open(kernel.Root))
 			defer c.Close()
 			learn := func() {
-				c.KnowsQuota("/pod", NoQuota)
-				c.FoundQuota("/pod", NoQuota)
+				c.KnowsQuota(group, NoQuota)
+				c.FoundQuota(group, NoQuota)
 			}
 			learn()
-			kernel.Remove("/pod")
-			kernel.Make("/pod")
+			kernel.Remove(group)
+			kernel.Make(group)
 			notice(c)
 			learn()
 			c.NewRound(false) // a newer kernel does report the removal
 			learn()
-			if !c.KnowsQuota("/pod", NoQuota) {
+			if !c.KnowsQuota(group, NoQuota) {
 				t.Fatal("it would read an untouched quota")
 			}
-			kernel.Write("/pod/cpu.cfs_quota_us", "50000")
+			kernel.Write(group+"/cpu.cfs_quota_us", "50000")
 			c.NewRound(false)
-			if c.KnowsQuota("/pod", NoQuota) {
+			if c.KnowsQuota(group, NoQuota) {
 				t.Error("the write went unseen")
 			}
 		})
