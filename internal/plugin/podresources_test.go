@@ -119,6 +119,13 @@ func TestPodResourcesListsEachHeldCPUOnce(t *testing.T) {
 	n.wantList("db/a-helper[] db/app[] poll/app[1 5] web/app[]")
 }
 
+func TestPodResourcesListsAPinInABurstablePod(t *testing.T) {
+	n := newReaderRig(t, withV2)
+	n.upstream.Set("db", podresources.Pod{"app": {}, "proxy": {}})
+	n.meshed()
+	n.wantList("db/app[1 5] db/proxy[]")
+}
+
 func TestPodResourcesAllocatableIsAllButTheReservedCPUs(t *testing.T) {
 	n := newReaderRig(t)
 	n.App("db", 2000)
