@@ -164,12 +164,13 @@ func testClaimWithAGPU(t *testing.T) {
 }
 
 func testClaimThatFitsNoNUMANode(t *testing.T) {
-	two := cpusRequest(1)
-	two["count"] = 2
-	err := send(http.MethodPost, "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims?dryRun=All", object{
-		"metadata": object{"name": "two"}, "spec": object{"devices": object{"requests": []object{{"name": "cpus", "exactly": two}}}},
-	})
-	check.OK(t, contains("the answer to a claim of two NUMA nodes", fmt.Sprint(err), "gets one NUMA node"))
+	claimTwo := func(class string) error {
+		two := object{"deviceClassName": class, "count": 2}
+		return send(http.MethodPost, "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims?dryRun=All", object{
+			"metadata": object{"name": "two"}, "spec": object{"devices": object{"requests": []object{{"name": "devices", "exactly": two}}}},
+		})
+	}
+	check.OK(t, errors.Join(claimTwo("gpu.example.com"), contains("the answer to a claim of two NUMA nodes", fmt.Sprint(claimTwo(cpuDriver)), "gets one NUMA node")))
 
 	wide := withClaim(t, guaranteed("wide", "9"), cpusRequest(9))
 	wide.spec["tolerations"], wide.spec["terminationGracePeriodSeconds"] = []object{{"operator": "Exists"}}, 0
