@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/enforce"
+	"github.com/nri-cpupin/nri-cpupin/internal/engine/resizes"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/testing/nodetest"
 	"github.com/nri-cpupin/nri-cpupin/internal/testing/nritest"
@@ -404,6 +405,26 @@ func TestASiblingWaitsForTheCPUsOfAnUnconfirmedResize(t *testing.T) {
 	}
 	n.Confirm(app)
 	n.Want(n.Run(pod, "helper", 1000), "5", -1)
+}
+
+func TestAHelperLeavesTheCPUsOfAResizeBeforeItIsConfirmed(t *testing.T) {
+	onEachTree(t, func(n *rig) {
+		n.App("filler", 2000)
+		pod := n.Pod("mixed", "", 4000, podMemory(5))
+		main, helper := n.Run(pod, "main", 500), n.Run(pod, "helper", 4000, memory(5))
+		n.Want(helper, "2-3,6-7", 0)
+
+		n.FailResize(main, nritest.Resources(2000))
+		n.pass(resizes.RequestTime + 2*resizes.ConfirmTime)
+		n.Nudge()
+		n.Want(helper, "2-3,6-7", 0)
+
+		n.Must(n.ResizeUnconfirmed(main, nritest.Resources(2000)))
+		n.Want(helper, "0,3-4,7", 4000)
+		n.Confirm(main)
+		n.Want(main, "2,6", 0)
+		n.Want(helper, "0,3-4,7", 4000)
+	})
 }
 
 func TestAResizeFindsTheRoomOfAPodThatEndedUnreported(t *testing.T) {

@@ -27,21 +27,6 @@ func (s *State) assign(p *Pod, c *Container, n needs, keep cpuset.Set) *Refusal 
 	return pick.refusal(p, c, keep)
 }
 
-// grow is assign for a resize. A sibling that only inherits its pod's CPUs leaves them when the
-// resize is confirmed, and c runs on its new ones before that. So it takes others if it can.
-func (s *State) grow(p *Pod, c *Container, n needs, keep cpuset.Set) *Refusal {
-	inherited := p.heldBy(func(other *Container) bool { return other != c && other.Inherits && !other.Stopped })
-	apart := n
-	if apart.within.IsZero() {
-		apart.within = s.usable
-	}
-	apart.within = apart.within.Minus(inherited)
-	if !c.Inherits && !inherited.IsZero() && !apart.within.IsZero() && s.assign(p, c, apart, keep) == nil {
-		return nil
-	}
-	return s.assign(p, c, n, keep)
-}
-
 // borrow returns up to count of the lenders' CPUs.
 func (s *State) borrow(lenders []*Container, count int, onlyNodes cpuset.Set) cpuset.Set {
 	var pool cpuset.Set

@@ -131,7 +131,9 @@ func (s *State) Stop(now time.Time, sandbox, id string, failed bool) {
 		}
 		s.end(p, c)
 		c.Displaced = c.Displaced || !failed && p.succeeded(c, now)
-		s.wantAgain(p, c)
+		if !c.Failed && !slices.Contains(p.AppNames, c.Name) { // it has turned out to be a finished init container
+			s.wantAgain(p, c)
+		}
 		if c.Displaced || p.rebudgeted {
 			s.trimToBudget(p, []*Container{c})
 		}
@@ -142,7 +144,7 @@ func (s *State) Stop(now time.Time, sandbox, id string, failed bool) {
 }
 
 func (s *State) end(p *Pod, c *Container) {
-	s.WithdrawResize(c.ID)
+	s.freeSetAside(c.ID)
 	if !c.CPUs.IsZero() {
 		s.drain(p, c)
 	}
@@ -211,7 +213,7 @@ func (s *State) resizeWithin(sandbox, id string, size Size, within cpuset.Set) e
 		had := c.CPUs
 		keep, n := p.kept(c, n)
 		n.within = within
-		if refusal := s.grow(p, c, n, keep); refusal != nil {
+		if refusal := s.assign(p, c, n, keep); refusal != nil {
 			s.decisions = decisions
 			return refusal
 		}

@@ -32,11 +32,27 @@ func (s *State) ProposeResize(sandbox, id string, size Size) (Proposal, error) {
 	proposal := Proposal{Shared: trial.Shared()}
 	proposal.Placement, _ = trial.Placement(sandbox, id)
 	proposal.PodCPUs, _ = trial.PodCPUs(sandbox)
+	s.makeWay(sandbox, id, trial.pods[sandbox])
 	if gained := trial.Held().Minus(s.Held()); !gained.IsZero() {
 		s.setAside[id], s.changed[sandbox] = gain{sandbox, gained}, true
 		s.revision++
 	}
 	return proposal, nil
+}
+
+// makeWay moves the siblings that a resize will send to the shared pool. The
+// runtime puts the container on their CPUs before it confirms that.
+func (s *State) makeWay(sandbox, id string, after *Pod) {
+	if after == nil || !slices.ContainsFunc(after.Containers, func(c *Container) bool { return c.yieldsTo != "" }) {
+		return
+	}
+	s.update(sandbox, id, func(p *Pod, c *Container) {
+		for _, sibling := range p.Containers {
+			if !sibling.Stopped && !sibling.held().IsZero() && after.named(sibling.Name).yieldsTo == c.Name {
+				s.share(p, sibling, yieldTo(c))
+			}
+		}
+	})
 }
 
 // ConfirmResize records that an instance has its new size. If it cannot have the
@@ -46,14 +62,25 @@ func (s *State) ConfirmResize(sandbox, id string, size Size) {
 	if _, gains := s.setAside[id]; gains {
 		promised, _ = s.PodCPUs(sandbox)
 	}
-	s.WithdrawResize(id)
+	s.freeSetAside(id)
 	if s.resizeWithin(sandbox, id, size, promised) != nil && s.Resize(sandbox, id, size) != nil {
 		s.update(sandbox, id, func(p *Pod, c *Container) { s.resize(p, c, size) })
 	}
 }
 
-// WithdrawResize frees what ProposeResize has set aside.
+// WithdrawResize undoes ProposeResize.
 func (s *State) WithdrawResize(id string) {
+	if gain, ok := s.setAside[id]; ok {
+		s.freeSetAside(id)
+		s.update(gain.sandbox, id, func(p *Pod, c *Container) {
+			if c.Want == 0 {
+				s.wantAgain(p, c)
+			}
+		})
+	}
+}
+
+func (s *State) freeSetAside(id string) {
 	if gain, ok := s.setAside[id]; ok {
 		delete(s.setAside, id)
 		s.changed[gain.sandbox] = true

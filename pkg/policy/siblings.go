@@ -145,13 +145,10 @@ func (p *Pod) isDebug(c *Container) bool {
 	return !c.restarted && !slices.Contains(p.AppNames, c.Name) && !slices.ContainsFunc(p.AppNames, yetToCome)
 }
 
-// wantAgain lets those that yielded to a container have CPUs, now that it has turned out to be a finished init container.
-func (s *State) wantAgain(p *Pod, finished *Container) {
-	if finished.Failed || slices.Contains(p.AppNames, finished.Name) {
-		return
-	}
+// wantAgain lets those that yielded to a container have CPUs, now that it needs none.
+func (s *State) wantAgain(p *Pod, owner *Container) {
 	for _, c := range p.Containers {
-		if c.Inherits && !c.Stopped && c.yieldsTo == finished.Name {
+		if c.Inherits && !c.Stopped && c.yieldsTo == owner.Name {
 			n, _ := s.needsOf(p, c)
 			c.Want, c.yieldsTo = n.count, n.yieldsTo
 		}
