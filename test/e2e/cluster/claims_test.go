@@ -201,19 +201,20 @@ func testClaimsLife(t *testing.T, room int) {
 		return contains("why it waits", p.first().State.Waiting.Message, "it requests 2 CPUs, and claim greedy-devices-")
 	})
 	create(t, withClaim(t, db, cpusRequest(4, onNode1)))
-	await := func(count int) cpus {
+	await := func() cpus {
 		t.Helper()
-		cpus := cpuset.awaitPins(t, pins{"claimed/app": count, "claimed/proxy": 0}).of("claimed/app").cpus
+		cpus := cpuset.awaitPins(t, pins{"claimed/app": 2, "claimed/proxy": 0}).of("claimed/app").cpus
 		check.OK(t, equal("its CPUs on the claimed node", cpus&numaNode1, cpus))
 		awaitOffer(t, room, 8)
 		return cpus
 	}
-	cpus := await(2)
+	cpus := await()
 	startedOn(t, "claimed/init", cpus)
 	startedOn(t, "claimed/app", cpus)
 	remove(t, "greedy")
-	resize(t, "claimed", "4")
-	cpus = await(4)
+	// When this fails, resize it. Until then only the plugin's own tests can.
+	larger := object{"spec": object{"containers": []object{{"name": "app", "resources": container{cpu: "4"}.resources()}}}}
+	check.OK(t, contains("Kubernetes' answer to a resize", fmt.Sprint(send(http.MethodPatch, podsPath+"claimed/resize", larger)), "only cpu and memory resources are mutable"))
 
 	old := awaitDrivers(t, 1).Items[0].Metadata.Name
 	onHost(t, "kubectl -n kube-system delete pod %s %s", old, awaitPluginPod(t, ready).Metadata.Name)
@@ -223,15 +224,15 @@ func testClaimsLife(t *testing.T, room int) {
 	later := firstSeen(t, "later/app")[0]
 	check.OK(t, equal("a later claim's CPUs that are its own, on its node", (later&numaNode1&^cpus).count(), later.count()))
 	remove(t, "later")
-	check.OK(t, equal("its CPUs after the restarts", await(4), cpus))
+	check.OK(t, equal("its CPUs after the restarts", await(), cpus))
 
 	if runtimeName != "containerd-1.7" { // it launches no gate
 		reboot(t, "resident", "burstable", "besteffort", "claimed")
 		startedOn(t, "claimed/app", cpus)
-		check.OK(t, equal("its CPUs after the reboot", await(4), cpus))
+		check.OK(t, equal("its CPUs after the reboot", await(), cpus))
 	}
 
-	before := cpuset.awaitPins(t, pins{"claimed/app": 4})
+	before := cpuset.awaitPins(t, pins{"claimed/app": 2})
 	follow(t, "install.md", "uninstall")
 	awaitNoPlugin(t)
 	awaitAsFound(t, before)
