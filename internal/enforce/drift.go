@@ -158,11 +158,13 @@ func (e *Enforcer) checkCPUs(g *group, spec cpuset.Set) (due bool) {
 	difference := fmt.Sprintf("its cpuset is %q, not %q", found, g.CPUs)
 	switch {
 	case lags: // this is an earlier value of our own
+	case found.IsZero() && !e.tree.Occupied(g.path): // systemd turns the controller off while a pod has no container
 	case found.Equal(g.CPUs) || !spec.IsZero() && found.Equal(spec):
 		e.logRepair(g.path, "the cpuset of its spec has been applied again")
 	default:
 		e.countRepair(g.path, difference)
 	}
+	d.checker.Renew(g.path) // turning a controller off and on makes its files anew
 	g.CPUs, g.rewrite, g.reattach = found, true, true
 	return true
 }
@@ -250,5 +252,4 @@ func (e *Enforcer) countRepair(cgroup, difference string) {
 func (e *Enforcer) logRepair(cgroup, difference string) {
 	e.log.WithFields(logrus.Fields{"cgroup": cgroup, "why": difference}).Warn("repairing drift")
 	e.drift.repairs++
-	e.drift.checker.Renew(cgroup) // turning a controller off and on makes its files anew
 }

@@ -377,6 +377,21 @@ func TestTheKubeletsResizesAreNoContest(t *testing.T) {
 	}
 }
 
+// CRI-O makes a sandbox's cgroup even with no pause container. Between two containers systemd turns its cpuset off and on.
+func TestAnEmptiedCpusetIsDriftOnlyIfSomethingRunsThere(t *testing.T) {
+	for runs, want := range map[bool]int{false: 0, true: 1} {
+		n := serving(t, withV2)
+		pause := nodetest.PauseCgroup(n.App("db", 2000).Pod)
+		n.Kernel.SetPopulated(pause, false)
+		n.SetCgroup(pause, "cpuset.cpus", "")
+		n.Kernel.SetPopulated(pause, runs)
+		n.pass(4 * time.Second)
+		if cpus, repairs := n.Cgroup(pause, "cpuset.cpus"), n.report().Counters.DriftRepairs; cpus != "0,2-4,6-7" || repairs != want {
+			t.Errorf("it has CPUs %q after %d repairs, want %d", cpus, repairs, want)
+		}
+	}
+}
+
 func TestResetLeavesTheKubeletsPins(t *testing.T) {
 	n := newRig(t, "1x4x2", withV2)
 	n.Serve()
