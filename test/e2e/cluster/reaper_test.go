@@ -22,7 +22,7 @@ const eagerReaper = "orphanCleanup: {interval: 1s, gracePeriod: 2s}"
 func TestPinsAndReaperUnderChurn(t *testing.T) {
 	before := cpuset.use(t)
 	configure(t, eagerReaper)
-	since, repairs := onNode(t, "date +%%s"), metric(t, "drift_repairs_total")
+	repairs := metric(t, "drift_repairs_total")
 	restarts := awaitPluginPod(t, ready).first().RestartCount
 
 	var uids, ending []string
@@ -55,9 +55,9 @@ func TestPinsAndReaperUnderChurn(t *testing.T) {
 	remove(t, ending...)
 
 	pattern := strings.ReplaceAll(strings.Join(uids, "|"), "-", "_")
-	made := onNode(t, "journalctl --since @%s _PID=1 | grep 'Created slice' | grep -cE '%s' || true", since, pattern)
+	made := onNode(t, `journalctl --output cat _PID=1 >/run/systemd.log; grep 'Created slice' /run/systemd.log | grep -cE '%s' || true`, pattern)
 	if made == "0" {
-		t.Fatal("no pod got as far as a cgroup")
+		t.Fatalf("no pod got as far as a cgroup: %s\n%s", pattern, onNode(t, "tail /run/systemd.log"))
 	}
 	t.Logf("%s of %d pods got as far as a cgroup", made, len(uids))
 	awaitOutput(t, "", "{ find %s -type d; systemctl list-units --all --type slice; } | grep -E '%s' || true", kubepods, pattern)
