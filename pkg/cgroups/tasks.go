@@ -20,7 +20,7 @@ type Task struct {
 // Occupied reports whether a task is in the group or below it, in any hierarchy.
 // What cannot be read counts as occupied.
 func (t *Tree) Occupied(group string) bool {
-	return slices.ContainsFunc(t.hierarchies, func(hierarchy string) bool {
+	return slices.ContainsFunc(t.v2First, func(hierarchy string) bool {
 		// Unlike the list of tasks, this also counts one that is half-way out.
 		if events, err := t.kernel.Read(dir(hierarchy, group), "cgroup.events"); err == nil {
 			return strings.Contains(events, "populated 1")

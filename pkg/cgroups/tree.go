@@ -23,8 +23,9 @@ import (
 type Tree struct {
 	kernel      kernel.Kernel
 	hierarchies []string
-	cpuset, cpu string // the hierarchies that have these controllers, if any
-	unified     bool   // cgroup v2 alone
+	v2First     []string // the same, in the order in which they tell most cheaply of a task
+	cpuset, cpu string   // the hierarchies that have these controllers, if any
+	unified     bool     // cgroup v2 alone
 	systemd     *systemd
 }
 
@@ -50,6 +51,11 @@ func OpenOn(k kernel.Kernel, root string) *Tree {
 		}
 	}
 	for _, dir := range t.hierarchies {
+		if t.kernel.Exists(dir, "cgroup.controllers") {
+			t.v2First = slices.Insert(t.v2First, 0, dir)
+		} else {
+			t.v2First = append(t.v2First, dir)
+		}
 		var controllers []string
 		if t.unified {
 			list, _ := t.kernel.Read(dir, "cgroup.controllers")

@@ -81,7 +81,7 @@ func hasCreated(sb *Sandbox) bool {
 // NoticeStops detects an exit whose Stop is late or lost.
 func (v *Inventory) NoticeStops(sb *Sandbox) {
 	for c := range sb.Live {
-		if c.Seen != node.Unseen && v.sight(c.Cgroup) < c.Seen {
+		if c.Seen == node.SeenTasks && !v.tree.Occupied(c.Cgroup) || c.Seen == node.SeenCgroup && !v.tree.Exists(c.Cgroup) {
 			v.Stop(sb.ID, c.ID)
 			v.policy.Stop(v.now(), sb.ID, c.ID, false)
 		}

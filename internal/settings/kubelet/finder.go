@@ -212,16 +212,22 @@ func (f *Finder) flags(dir place) []File {
 }
 
 func (f *Finder) required(kind Kind, at place) []File {
-	text, err := f.texts.Get(at.resolved(), at.read)
-	if err != nil {
-		return []File{{Kind: kind, Path: at.path, Problem: err.Error()}}
-	}
-	return []File{{Kind: kind, Path: at.path, Content: text}}
+	file, _ := f.file(kind, at)
+	return []File{file}
 }
 
 func (f *Finder) optional(kind Kind, at place) []File {
-	if _, err := os.Stat(at.resolved()); missing(err) {
+	file, err := f.file(kind, at)
+	if missing(err) {
 		return nil
 	}
-	return f.required(kind, at)
+	return []File{file}
+}
+
+func (f *Finder) file(kind Kind, at place) (File, error) {
+	text, err := f.texts.Get(at.resolved(), at.read)
+	if err != nil {
+		return File{Kind: kind, Path: at.path, Problem: err.Error()}, err
+	}
+	return File{Kind: kind, Path: at.path, Content: text}, nil
 }
