@@ -59,11 +59,7 @@ func startExporter(t *testing.T, program string) {
 		"containers": []object{{
 			"name": "exporter", "image": busybox.Image, "imagePullPolicy": "Never",
 			"volumeMounts": []object{{"name": "program", "mountPath": "/bin/" + exporterProgram, "readOnly": true}},
-			"env": []object{
-				// The node has no kube-proxy. This is api_in_guest of control-plane.sh.
-				{"name": "KUBERNETES_SERVICE_HOST", "value": "10.0.2.100"},
-				{"name": "GOMAXPROCS", "value": "2"},
-			},
+			"env":          []object{{"name": "GOMAXPROCS", "value": "2"}},
 		}},
 	}}}}))
 	// Until now the DaemonSet has had no node, so no pod has asked for the example's image.
