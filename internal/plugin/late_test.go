@@ -427,6 +427,18 @@ func TestAHelperLeavesTheCPUsOfAResizeBeforeItIsConfirmed(t *testing.T) {
 	})
 }
 
+func TestAHelperStaysSharedJustWhileAResizeIsRetried(t *testing.T) {
+	n := serving(t, withV2)
+	pod := n.Pod("mixed", "", 4000, podMemory(5))
+	main, helper := n.Run(pod, "main", 500), n.Run(pod, "helper", 4000, memory(5))
+	for range 2 {
+		n.FailResize(main, nritest.Resources(2000))
+		n.Want(helper, "0,2-4,6-7", 4000)
+	}
+	n.Finish(main)
+	n.Want(helper, "1-2,5-6", 0)
+}
+
 func TestAResizeFindsTheRoomOfAPodThatEndedUnreported(t *testing.T) {
 	n := serving(t, withV2)
 	lost, app := n.App("lost", 6000), n.App("db", 1000)

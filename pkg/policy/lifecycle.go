@@ -144,7 +144,7 @@ func (s *State) Stop(now time.Time, sandbox, id string, failed bool) {
 }
 
 func (s *State) end(p *Pod, c *Container) {
-	s.freeSetAside(c.ID)
+	s.withdraw(p, c)
 	if !c.CPUs.IsZero() {
 		s.drain(p, c)
 	}

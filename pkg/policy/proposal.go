@@ -24,14 +24,19 @@ type gain struct {
 // container keeps its CPUs, and those that it would gain are set aside until
 // ConfirmResize or WithdrawResize. Its error is a *Refusal.
 func (s *State) ProposeResize(sandbox, id string, size Size) (Proposal, error) {
-	s.WithdrawResize(id)
 	trial := s.clone()
+	trial.freeSetAside(id)
 	if err := trial.Resize(sandbox, id, size); err != nil {
+		s.WithdrawResize(id)
 		return Proposal{}, err
 	}
 	proposal := Proposal{Shared: trial.Shared()}
 	proposal.Placement, _ = trial.Placement(sandbox, id)
 	proposal.PodCPUs, _ = trial.PodCPUs(sandbox)
+	if proposal.CPUs.IsZero() {
+		s.WithdrawResize(id)
+	}
+	s.freeSetAside(id) // those that have made way for an earlier attempt stay away
 	s.makeWay(sandbox, id, trial.pods[sandbox])
 	if gained := trial.Held().Minus(s.Held()); !gained.IsZero() {
 		s.setAside[id], s.changed[sandbox] = gain{sandbox, gained}, true
@@ -71,13 +76,16 @@ func (s *State) ConfirmResize(sandbox, id string, size Size) {
 // WithdrawResize undoes ProposeResize.
 func (s *State) WithdrawResize(id string) {
 	if gain, ok := s.setAside[id]; ok {
-		s.freeSetAside(id)
-		s.update(gain.sandbox, id, func(p *Pod, c *Container) {
-			if c.Want == 0 {
-				s.wantAgain(p, c)
-			}
-		})
+		s.update(gain.sandbox, id, s.withdraw)
+		s.freeSetAside(id) // also if its instance has gone
 	}
+}
+
+func (s *State) withdraw(p *Pod, c *Container) {
+	if _, proposed := s.setAside[c.ID]; proposed && (c.Want == 0 || c.Inherits) {
+		s.wantAgain(p, c)
+	}
+	s.freeSetAside(c.ID)
 }
 
 func (s *State) freeSetAside(id string) {
