@@ -190,6 +190,7 @@ func (e *Enforcer) checkQuota(g *group, c *node.Container) (due bool) {
 	} else {
 		e.countRepair(g.path, difference)
 	}
+	e.drift.checker.Renew(g.path) // as in checkCPUs
 	g.Quota = found
 	return true
 }
@@ -224,6 +225,9 @@ func (e *Enforcer) checkPodQuota(groups *podGroups) (due bool) {
 		e.drift.checker.FoundQuota(groups.own.path, groups.own.Quota)
 	}
 	differs := quotaDiffers(believed, groups.own.Quota)
+	if differs {
+		e.drift.checker.Renew(groups.own.path)
+	}
 	if differs && !lags {
 		e.logRepair(groups.own.path, "it has a CFS quota")
 	}
