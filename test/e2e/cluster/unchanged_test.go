@@ -175,7 +175,7 @@ func (a *album) upgradeFromRelease(pinned []pod, untouched picture) {
 	importRelease(t, "CLUSTER_RELEASE")
 	onHost(t, "kubectl -n kube-system rollout restart daemonset/nri-cpupin; kubectl -n kube-system rollout status daemonset/nri-cpupin")
 	a.awaitRunning(t)
-	create(t, pod{name: "next", containers: []container{{name: "app"}}}) // for what it had no time to send when it connected
+	create(t, guaranteed("next", "100m")) // for what it had no time to send when it connected
 	awaitPod(t, "next", running)
 	remove(t, "next")
 	a.deploy(t, manifests, "dev")
