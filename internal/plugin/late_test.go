@@ -439,6 +439,19 @@ func TestAHelperStaysSharedJustWhileAResizeIsRetried(t *testing.T) {
 	n.Want(helper, "1-2,5-6", 0)
 }
 
+func TestAHelperReturnsWhenAFailedResizeIsTakenBack(t *testing.T) {
+	n := serving(t, withV2)
+	pod := n.Pod("mixed", "", 2000, podMemory(5))
+	main, helper := n.Run(pod, "main", 2000, memory(5)), n.Run(pod, "helper", 2000, memory(5))
+	n.Want(helper, "1,5", 0)
+	n.FailResize(main, nritest.Resources(4000))
+	n.Want(helper, "0,3-4,7", 2000)
+	n.Must(n.Resize(main, nritest.Resources(2000)))
+	n.pass(time.Second)
+	n.Want(main, "1,5", 0)
+	n.Want(helper, "1,5", 0)
+}
+
 func TestAResizeFindsTheRoomOfAPodThatEndedUnreported(t *testing.T) {
 	n := serving(t, withV2)
 	lost, app := n.App("lost", 6000), n.App("db", 1000)

@@ -33,7 +33,7 @@ func (s *State) ProposeResize(sandbox, id string, size Size) (Proposal, error) {
 	proposal := Proposal{Shared: trial.Shared()}
 	proposal.Placement, _ = trial.Placement(sandbox, id)
 	proposal.PodCPUs, _ = trial.PodCPUs(sandbox)
-	if proposal.CPUs.IsZero() {
+	if proposal.CPUs.IsZero() || proposal.Inherits {
 		s.WithdrawResize(id)
 	}
 	s.freeSetAside(id) // those that have made way for an earlier attempt stay away
