@@ -36,6 +36,7 @@ func Run(ctx context.Context, o Options) error {
 		kubeletplugin.DriverName(claims.Driver), kubeletplugin.NodeName(o.NodeName), kubeletplugin.KubeClient(o.API),
 		kubeletplugin.RegistrarDirectoryPath(o.Registry), kubeletplugin.PluginDataDirectoryPath(o.Sockets),
 		kubeletplugin.RollingUpdate(o.PodUID), kubeletplugin.PluginSocket(socketName(o.PodUID)), kubeletplugin.HealthService(false),
+		kubeletplugin.NodeV1beta1(false), kubeletplugin.GRPCInterceptor(o.Specs.markAsked),
 		kubeletplugin.Serialize(false)) // each claim has a file of its own
 	if err != nil {
 		return fmt.Errorf("cannot serve the kubelet: %w", err)

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -15,12 +16,15 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 	logtest "github.com/sirupsen/logrus/hooks/test"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/claims"
 	"github.com/nri-cpupin/nri-cpupin/internal/claims/mount"
@@ -179,4 +183,37 @@ func TestRetirement(t *testing.T) {
 	want("once that has crashed", false)
 	own.Close()
 	want("if it serves nobody", true)
+}
+
+// An uninstall takes the driver's rights first. The kubelet unprepares a claim even if it could not be prepared.
+func TestTheDriverStaysForAClaimThatItCouldNotPrepare(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }))
+	t.Cleanup(server.Close)
+	log, _ := logtest.NewNullLogger()
+	o := Options{
+		NodeName: "a", PodUID: "own", Registry: filepath.Dir(nritest.SocketPath(t)), Sockets: filepath.Dir(nritest.SocketPath(t)), Specs: SpecDir(t.TempDir()),
+		API: kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), Log: log,
+	}
+	ended := make(chan error)
+	go func() { ended <- Run(t.Context(), o) }()
+	t.Cleanup(func() { must(t, <-ended) })
+	conn, err := grpc.NewClient("unix://"+filepath.Join(o.Sockets, socketName(o.PodUID)), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	must(t, err)
+	defer conn.Close()
+	kubelet, asked := drapb.NewDRAPluginClient(conn), []*drapb.Claim{{Namespace: "default", Name: "db", Uid: "0123"}}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+
+	_, err = kubelet.NodePrepareResources(ctx, &drapb.NodePrepareResourcesRequest{Claims: asked}, grpc.WaitForReady(true))
+	if !strings.Contains(fmt.Sprint(err), "default/db") {
+		t.Fatalf("got %v, want a failure to read the claim", err)
+	}
+	if canRetire(ctx, o.Specs, o.Sockets, o.PodUID) {
+		t.Error("it would leave before the claim is unprepared")
+	}
+	_, err = kubelet.NodeUnprepareResources(ctx, &drapb.NodeUnprepareResourcesRequest{Claims: asked})
+	must(t, err)
+	if !canRetire(ctx, o.Specs, o.Sockets, o.PodUID) {
+		t.Error("it stays after the claim is unprepared")
+	}
 }

@@ -5,14 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/sirupsen/logrus"
+	"google.golang.org/grpc"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/claims"
 	"github.com/nri-cpupin/nri-cpupin/internal/claims/mount"
@@ -20,17 +21,34 @@ import (
 
 const cdiKind = claims.Driver + "/claim"
 
-// SpecDir is the runtime's directory of CDI specs. Its file for each prepared claim is all the state that the driver has.
+// SpecDir is the runtime's directory of CDI specs. Its files for each claim are all the state that the driver has.
 type SpecDir string
 
 func (d SpecDir) path(claim types.UID) string {
 	return filepath.Join(string(d), claims.Driver+"_"+string(claim)+".json")
 }
 
-// Prepared returns how many claims the kubelet has yet to unprepare.
-func (d SpecDir) Prepared() int {
-	files, _ := filepath.Glob(d.path("*"))
-	return len(files)
+// The runtime ignores files with these suffixes.
+const (
+	askedSuffix = ".asked"
+	draftSuffix = ".new"
+)
+
+// awaitsKubelet reports whether the kubelet has yet to unprepare any claim.
+func (d SpecDir) awaitsKubelet() bool {
+	files, _ := filepath.Glob(d.path("*") + "*")
+	return len(files) > 0
+}
+
+// markAsked leaves a file for each claim that the kubelet asks for, before anything can fail. It will ask to unprepare them all.
+func (d SpecDir) markAsked(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	prepare, _ := request.(*drapb.NodePrepareResourcesRequest)
+	for _, claim := range prepare.GetClaims() {
+		if err := os.WriteFile(d.path(types.UID(claim.GetUid()))+askedSuffix, nil, 0o644); err != nil {
+			return nil, err
+		}
+	}
+	return handle(ctx, request)
 }
 
 // write renames a file into place, since the runtime watches the directory. A reboot empties that anyway.
@@ -39,18 +57,16 @@ func (d SpecDir) write(claim types.UID, devices []object) error {
 	if err != nil {
 		return err
 	}
-	draft := d.path(claim) + ".new"
-	if err := os.WriteFile(draft, spec, 0o644); err != nil {
-		return errors.Join(err, d.remove(draft))
-	}
-	return os.Rename(draft, d.path(claim))
-}
-
-func (SpecDir) remove(file string) error {
-	if err := os.Remove(file); !errors.Is(err, fs.ErrNotExist) {
+	file := d.path(claim)
+	if err := os.WriteFile(file+draftSuffix, spec, 0o644); err != nil {
 		return err
 	}
-	return nil
+	return os.Rename(file+draftSuffix, file)
+}
+
+func (d SpecDir) remove(claim types.UID) error {
+	file := d.path(claim)
+	return errors.Join(os.RemoveAll(file), os.RemoveAll(file+draftSuffix), os.RemoveAll(file+askedSuffix))
 }
 
 type object = map[string]any
@@ -103,7 +119,7 @@ func (p *preparer) prepare(claim *resourceapi.ResourceClaim) (prepared []kubelet
 func (p *preparer) UnprepareResourceClaims(_ context.Context, all []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
 	results := map[types.UID]error{}
 	for _, claim := range all {
-		results[claim.UID] = p.specs.remove(p.specs.path(claim.UID))
+		results[claim.UID] = p.specs.remove(claim.UID)
 		p.log.WithFields(logrus.Fields{"namespace": claim.Namespace, "claim": claim.Name}).Info("unpreparing")
 	}
 	return results, nil

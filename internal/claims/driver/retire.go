@@ -22,7 +22,7 @@ func AwaitRetirement(ctx context.Context, specs SpecDir, sockets string, pod typ
 
 func canRetire(ctx context.Context, specs SpecDir, sockets string, pod types.UID) bool {
 	own := filepath.Join(sockets, socketName(pod))
-	if specs.Prepared() == 0 || !answers(ctx, own) {
+	if !specs.awaitsKubelet() || !answers(ctx, own) {
 		return true
 	}
 	all, _ := filepath.Glob(filepath.Join(sockets, socketName("*")))
