@@ -2,6 +2,7 @@
 package claims
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -27,6 +28,25 @@ type Claim struct {
 	CPUs     int `json:"cpus"`
 }
 
+const claimFormat = "%s/%d/numa-%d/%d"
+
+func (c Claim) String() string { return fmt.Sprintf(claimFormat, c.Name, c.Index, c.NUMANode, c.CPUs) }
+
+// Parse undoes String.
+func Parse(text string) (c Claim, ok bool) {
+	// %s reads up to a space.
+	_, err := fmt.Sscanf(strings.ReplaceAll(text, "/", " "), strings.ReplaceAll(claimFormat, "/", " "), &c.Name, &c.Index, &c.NUMANode, &c.CPUs)
+	return c, err == nil && c.NUMANode >= 0 && c.NUMANode < cpuset.Limit
+}
+
+// Of returns the claim under which a container was placed.
+func Of(a *policy.Assignment) (c Claim, has bool) {
+	if a.Note == "" {
+		return c, false
+	}
+	return Parse(a.Note)
+}
+
 // Device returns the name of a NUMA node's device.
 func Device(numaNode int) string { return devicePrefix + strconv.Itoa(numaNode) }
 
@@ -40,6 +60,6 @@ func NUMANode(device string) (id int, ok bool) {
 // Apply says in the policy's terms what a container's claims ask for: a pin, also in a Burstable pod, and on their NUMA node.
 func Apply(claims []Claim, pod *policy.Sandbox, r *policy.Request) {
 	for _, c := range claims {
-		r.OnlyNodes, pod.OptedIn = r.OnlyNodes.Union(cpuset.New(c.NUMANode)), pod.Burstable
+		r.OnlyNodes, r.Note, pod.OptedIn = r.OnlyNodes.Union(cpuset.New(c.NUMANode)), c.String(), pod.Burstable
 	}
 }

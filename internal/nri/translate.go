@@ -70,7 +70,7 @@ func (h *Handler) containerOf(pod *node.Pod, ctr *api.Container) node.Container 
 	size := resizeOf(pod, &c, resources)
 	c.Size, c.Period, c.FollowsPod, c.CreatedAt = size.Size, size.Period, size.FollowsPod, ctr.GetCreatedAt()
 	if len(c.Claims) > 1 || len(c.Claims) == 1 && c.MilliCPU > 1000*c.Claims[0].CPUs {
-		c.OnlyNodes = cpuset.Set{} // its create is refused, but one that has started unseen must not take what others were promised
+		c.OnlyNodes, c.Note = cpuset.Set{}, "" // its create is refused, but one that has started unseen must not take what others were promised
 	}
 	if lifted, err := strconv.Atoi(ctr.GetAnnotations()[limitAnnotation]); err == nil && pod.OptedIn && c.LimitMilliCPU == 0 && lifted >= c.MilliCPU {
 		c.LimitMilliCPU = lifted

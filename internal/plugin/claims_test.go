@@ -185,6 +185,9 @@ func TestClaimThatHasCrashedWhenThePluginRestarts(t *testing.T) {
 	n.up()
 	n.pass(time.Second)
 	n.Want(proxy, "0-3,5-11,13-15", 2000)
+	n.wantClaimable("map[0:7 1:8]")
+	_, err := n.Create(n.Pod("second", "", 2000), "app", 2000, claimOnNode1("db-cpus", 2))
+	n.wantRefusal(err, "others such as db/app have 2")
 	n.Must(n.reset())
 	n.wantPodQuota(app, 5000)
 }
@@ -193,4 +196,13 @@ func TestClaimableWholeCores(t *testing.T) {
 	n := newRig(t, "2x4x2", withV2, configured("policyOptions: {full-pcpus-only: true}"))
 	n.up()
 	n.wantClaimable("map[0:6 1:8]")
+}
+
+func TestClaimableCPUsFollowTheReservation(t *testing.T) {
+	n := newRig(t, "2x4x2", withV2)
+	n.up()
+	n.wantClaimable("map[0:7 1:8]")
+	n.Put("config.yaml", "reservedCPUs: 0,4-5")
+	n.pass(5 * time.Second)
+	n.wantClaimable("map[0:7 1:6]")
 }

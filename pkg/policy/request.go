@@ -59,6 +59,8 @@ type Request struct {
 	MemoryNodes cpuset.Set      `json:"memoryNodes,omitzero"` // cpuset.mems, if the kubelet set it
 	// OnlyNodes asks for a pin, and for one on these NUMA nodes or none at all.
 	OnlyNodes cpuset.Set `json:"onlyNodes,omitzero"`
+	// Note is the caller's own. It is stored, since no runtime lists a container that has stopped.
+	Note string `json:"note,omitempty"`
 	// ConfinedTo is the cpuset of a workload partition, if the runtime has put it into one.
 	ConfinedTo cpuset.Set `json:"-"`
 	// CreatedAt is in Unix nanoseconds. Of two that wait for CPUs, the older is served first.

@@ -159,6 +159,9 @@ type Assignment struct {
 	OutOfLine string     `json:"outOfLine,omitempty"`
 	// Inherits is set if it shares its CPUs, and has named no resources of its own.
 	Inherits bool `json:"inherits,omitempty"`
+	// Counted is how many of its CPUs count towards its request.
+	Counted int    `json:"-"`
+	Note    string `json:"-"` // as in its Request
 }
 
 // Assignments describes every container that is live or holds CPUs.
@@ -182,7 +185,7 @@ func assignments(pods []*Pod, draining []Drain, whyRestart func(*Pod, *Container
 
 func podAssignments(p *Pod, whyRestart func(*Pod, *Container) string) (all []Assignment) {
 	for _, c := range p.Containers {
-		a := Assignment{p.Namespace, p.Name, c.Name, c.ID, c.Cgroup, Exclusive, c.CPUs, c.Idle, c.Mems, c.Late, c.Reason, "", false}
+		a := Assignment{p.Namespace, p.Name, c.Name, c.ID, c.Cgroup, Exclusive, c.CPUs, c.Idle, c.Mems, c.Late, c.Reason, "", false, c.counted().Len(), c.Note}
 		switch {
 		case c.Stopped && c.held().IsZero():
 			continue

@@ -87,7 +87,7 @@ func (s *State) syncKnown(now time.Time, p *Pod, live []Live) (unknown []Live) {
 			continue
 		}
 		restored, elsewhere := c.restored, !l.CPUs.Equal(c.CPUs)
-		c.started, c.restored, c.CreatedAt, c.ConfinedTo = l.Started, false, l.CreatedAt, l.ConfinedTo
+		c.started, c.restored, c.CreatedAt, c.ConfinedTo, c.Note = l.Started, false, l.CreatedAt, l.ConfinedTo, l.Note
 		if l.MilliCPU == c.MilliCPU { // what a size means was judged when more was known
 			l.Inherits = c.Inherits || l.Inherits && p.overlapped(c)
 		}

@@ -2,24 +2,22 @@
 package mount
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/containerd/nri/pkg/api"
 
 	"github.com/nri-cpupin/nri-cpupin/internal/claims"
-	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
-const mountPath = "/.nri-cpupin/claims/%s/%d/numa-%d/%d"
+const directory = "/.nri-cpupin/claims/"
 
 // For returns the empty tmpfs that names the claim in a container's spec. Unlike a variable or an annotation, no
 // pod can write one: all that the kubelet mounts is a bind mount. And unlike a device node, it works in a user namespace.
 func For(c claims.Claim) *api.Mount {
 	return &api.Mount{
 		Type: "tmpfs", Source: claims.Driver, Options: []string{"ro", "nosuid", "nodev", "noexec", "size=4k"},
-		Destination: fmt.Sprintf(mountPath, c.Name, c.Index, c.NUMANode, c.CPUs),
+		Destination: directory + c.String(),
 	}
 }
 
@@ -32,10 +30,8 @@ func Claims(ctr *api.Container) (found []claims.Claim) {
 		if !Is(m) {
 			continue
 		}
-		var c claims.Claim
-		// %s reads up to a space.
-		_, err := fmt.Sscanf(strings.ReplaceAll(m.GetDestination(), "/", " "), strings.ReplaceAll(mountPath, "/", " "), &c.Name, &c.Index, &c.NUMANode, &c.CPUs)
-		if err == nil && c.NUMANode >= 0 && c.NUMANode < cpuset.Limit && !slices.Contains(found, c) {
+		text, inside := strings.CutPrefix(m.GetDestination(), directory)
+		if c, ok := claims.Parse(text); inside && ok && !slices.Contains(found, c) {
 			found = append(found, c)
 		}
 	}

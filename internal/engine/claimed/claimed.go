@@ -41,26 +41,17 @@ func Check(pods *inventory.Inventory, state *policy.State, pod *node.Pod, c *nod
 // One that has stopped counts only in another pod, which keeps its CPUs. In c's own, c takes them over.
 func usedByOthers(pods *inventory.Inventory, state *policy.State, own *node.Pod, c *node.Container) (count int, by string) {
 	for _, sb := range pods.Sorted(func(sb *inventory.Sandbox) bool { return sb.Pinnable() && sb.Namespace == own.Namespace }) {
-		for _, other := range sb.Containers {
-			if !slices.Contains(other.Claims, c.Claims[0]) || sb.ID == own.ID && (other.Name == c.Name || other.Phase == node.Stopped) {
-				continue
+		for other := range sb.Live {
+			at, live := state.Placement(sb.ID, other.ID)
+			if live && at.MilliCPU >= 1000 && slices.Contains(other.Claims, c.Claims[0]) && (sb.ID != own.ID || other.Name != c.Name) {
+				count, by = count+at.MilliCPU/1000, sb.Name+"/"+other.Name
 			}
-			if has := cpusOf(state, sb.ID, &other); has > 0 {
-				count, by = count+has, sb.Name+"/"+other.Name
+		}
+		for _, a := range state.Holding(sb.ID).Assignments {
+			if claim, has := claims.Of(&a); has && claim == c.Claims[0] && a.State == policy.HeldStopped && sb.ID != own.ID {
+				count, by = count+a.Counted, sb.Name+"/"+a.Name
 			}
 		}
 	}
 	return count, by
-}
-
-func cpusOf(state *policy.State, sandbox string, c *node.Container) int {
-	if at, live := state.Placement(sandbox, c.ID); live {
-		return at.MilliCPU / 1000
-	}
-	for _, a := range state.Holding(sandbox).Assignments {
-		if a.ID == c.ID {
-			return min(a.CPUs.Union(a.Idle).Len(), c.MilliCPU/1000)
-		}
-	}
-	return 0
 }

@@ -30,9 +30,8 @@ func TestCheck(t *testing.T) {
 	} {
 		n := ownertest.New(t)
 		n.Run("new", 500)
-		n.Run("holder", 3000)
+		n.Run("holder", 3000, shared)
 		_, holder := n.Pods.EditContainer("holder", "app-holder")
-		holder.Claims = []claims.Claim{shared}
 		if c.holderStopped {
 			holder.Phase = node.Stopped
 			n.Policy.Stop(n.Clock, "holder", "app-holder", true)

@@ -48,7 +48,7 @@ func FromView(view *node.View) Report {
 		for i := range list {
 			if pod := podOf[list[i].ID]; pod != nil {
 				list[i].PodUID, list[i].Guaranteed, list[i].AsksToPin = pod.UID, pod.Guaranteed, pod.AsksToPin(list[i].Name)
-				if claim, has := claimOf(pod, list[i].ID); has {
+				if claim, has := claims.Of(&list[i].Assignment); has {
 					list[i].Claim, list[i].AsksToPin = claim, true
 				}
 			}
@@ -94,13 +94,6 @@ func byNUMANode(view *node.View, cpus cpuset.Set) map[int]cpuset.Set {
 	return byNode
 }
 
-func claimOf(pod *node.Pod, container string) (claims.Claim, bool) {
-	if c := pod.Container(container); c != nil && len(c.Claims) > 0 && !c.OnlyNodes.IsZero() {
-		return c.Claims[0], true
-	}
-	return claims.Claim{}, false
-}
-
 // claimableCPUs adds what is pinned under claims to what is free, since the scheduler subtracts each claim itself.
 func claimableCPUs(view *node.View, free map[int]cpuset.Set) map[int]int {
 	type key struct {
@@ -110,7 +103,7 @@ func claimableCPUs(view *node.View, free map[int]cpuset.Set) map[int]int {
 	held := map[key]cpuset.Set{}
 	for _, pod := range view.Pods {
 		for _, a := range pod.Holding.Assignments {
-			if claim, has := claimOf(pod, a.ID); has {
+			if claim, has := claims.Of(&a); has {
 				held[key{pod.Namespace, claim}] = held[key{pod.Namespace, claim}].Union(a.CPUs).Union(a.Idle)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 
 	logtest "github.com/sirupsen/logrus/hooks/test"
 
+	"github.com/nri-cpupin/nri-cpupin/internal/claims"
 	"github.com/nri-cpupin/nri-cpupin/internal/engine/inventory"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/problems"
@@ -72,10 +73,11 @@ func (n *Node) Pod(id string, milliCPU int) node.Pod {
 }
 
 // Run is Pod, and tells the inventory and the policy of each step.
-func (n *Node) Run(id string, milliCPU int) *inventory.Sandbox {
+func (n *Node) Run(id string, milliCPU int, claimed ...claims.Claim) *inventory.Sandbox {
 	pod := n.Pod(id, milliCPU)
 	c := pod.Containers[0]
-	pod.Containers, c.Phase = nil, node.Created
+	pod.Containers, c.Phase, c.Claims = nil, node.Created, claimed
+	claims.Apply(claimed, &pod.Sandbox, &c.Request)
 	n.Pods.Run(pod)
 	if err := n.Policy.Create(n.Clock, pod.Sandbox, c.Request); err != nil {
 		n.Fatal(err)
