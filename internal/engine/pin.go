@@ -60,7 +60,7 @@ func (o *owners) create(j *job, pod node.Pod, c node.Container) ([]policy.Decisi
 	s.Options.OptIn(&pod.Sandbox)
 	if pod.Pinnable() {
 		o.pods.Edit(sb.ID).OptedIn = pod.OptedIn
-		sb.AppNames, sb.DeviceNodes = pod.AppNames, pod.DeviceNodes
+		sb.AppNames, sb.DeviceNodes, sb.AppsOnlyNodes = pod.AppNames, pod.DeviceNodes, pod.AppsOnlyNodes
 		o.pods.BeforeCreate(sb)
 		o.advance()
 	}

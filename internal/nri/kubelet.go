@@ -11,6 +11,7 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/follow/podresources"
 	"github.com/nri-cpupin/nri-cpupin/internal/node"
 	"github.com/nri-cpupin/nri-cpupin/internal/sys/bounded"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
 // questions is what the kubelet has been asked about pods that can be pinned, in the background: for each, until it has answered once.
@@ -102,13 +103,16 @@ func (h *Handler) addKubeletsList(pods []node.Pod) {
 }
 
 func describe(pod *node.Pod, answer podresources.Pod) {
-	pod.AppNames = slices.Sorted(maps.Keys(answer))
-	for _, nodes := range answer {
-		pod.DeviceNodes = pod.DeviceNodes.Union(nodes)
+	pod.AppNames, pod.AppsOnlyNodes = slices.Sorted(maps.Keys(answer)), map[string]cpuset.Set{}
+	for name, c := range answer {
+		pod.DeviceNodes = pod.DeviceNodes.Union(c.DeviceNodes)
+		if !c.ClaimedNodes.IsZero() {
+			pod.AppsOnlyNodes[name] = c.ClaimedNodes
+		}
 	}
 }
 
 // locate keeps what the spec has shown, since the kubelet's answer may not locate a device that came through DRA.
 func locate(c *node.Container, answer podresources.Pod) {
-	c.DeviceNodes = c.DeviceNodes.Union(answer[c.Name])
+	c.DeviceNodes = c.DeviceNodes.Union(answer[c.Name].DeviceNodes)
 }

@@ -12,14 +12,17 @@ import (
 	"github.com/nri-cpupin/nri-cpupin/internal/claims/mount"
 	"github.com/nri-cpupin/nri-cpupin/internal/follow/podresources"
 	"github.com/nri-cpupin/nri-cpupin/internal/testing/nritest"
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
 )
 
 // In these tests NUMA node 0 has CPUs 0-3,8-11, where the policy would put a small container, and node 1 has 4-7,12-15.
 
+func withClaim(claim claims.Claim) func(*api.Container) {
+	return func(c *api.Container) { c.Mounts = append(c.Mounts, mount.For(claim)) }
+}
+
 func claimOnNode1(name string, cpus int) func(*api.Container) {
-	return func(c *api.Container) {
-		c.Mounts = append(c.Mounts, mount.For(claims.Claim{Name: name, NUMANode: 1, CPUs: cpus}))
-	}
+	return withClaim(claims.Claim{Name: name, NUMANode: 1, CPUs: cpus})
 }
 
 func (n *rig) wantClaimable(want string) {
@@ -153,6 +156,39 @@ func TestClaimDrawsAPlainInitContainerToItsNode(t *testing.T) {
 		n.Finish(setUp)
 		n.Want(n.Run(pod, "app", 2000, claimOnNode1("db-cpus", 2)), "4,12", 0)
 	})
+}
+
+func TestASidecarLeavesItsAppsClaimTheRoom(t *testing.T) {
+	for name, c := range map[string]struct {
+		sidecar, app, pinnedOnNode1 int
+		devices                     cpuset.Set // of both
+		want                        string
+	}{
+		"both fit":                        {sidecar: 2, app: 4, want: "1,9"},
+		"the app fills the node":          {sidecar: 2, app: 7, want: "4,12"},
+		"the sidecar breaks a core":       {sidecar: 1, app: 7, want: "4"},
+		"one CPU too many":                {sidecar: 4, app: 4, want: "4-5,12-13"},
+		"a GPU is on the claimed node":    {sidecar: 2, app: 7, devices: cpuset.New(0), want: "4,12"},
+		"each node has a GPU":             {sidecar: 2, app: 7, devices: cpuset.New(0, 1), want: "4,12"},
+		"half the sidecar fits elsewhere": {sidecar: 2, app: 6, pinnedOnNode1: 7, want: "8,15"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newRig(t, "2x4x2", withV2)
+			kubelet := n.ServePodResources()
+			n.onOwnClock(t, func() {
+				n.up()
+				if milliCPU := 1000 * c.pinnedOnNode1; milliCPU > 0 {
+					n.Run(n.Pod("other", "", milliCPU), "app", milliCPU, claimOnNode1("other", c.pinnedOnNode1))
+				}
+				kubelet.Set("db", podresources.Pod{"sidecar": {DeviceNodes: c.devices}, "app": {DeviceNodes: c.devices}})
+				kubelet.Claim("db/app", claims.Driver, claims.Device(0))
+				pod := n.Pod("db", "", 1000*(c.sidecar+c.app), podMemory(2))
+				sidecar := n.Run(pod, "sidecar", 1000*c.sidecar)
+				n.Run(pod, "app", 1000*c.app, withClaim(claims.Claim{Name: "db-cpus", CPUs: c.app}))
+				n.Want(sidecar, c.want, 0)
+			})
+		})
+	}
 }
 
 func TestClaimThatStartedWhileThePluginWasDown(t *testing.T) {

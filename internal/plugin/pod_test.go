@@ -152,13 +152,13 @@ func TestDevicesFromTheKubelet(t *testing.T) {
 			}
 			return nil
 		})
-		kubelet.Set("fwd", podresources.Pod{"sidecar": {}, "app": cpuset.New(1)})
+		kubelet.Set("fwd", podresources.Pod{"sidecar": {}, "app": {DeviceNodes: cpuset.New(1)}})
 		pod := n.Pod("fwd", "", 5000, podMemory(2))
 		n.Want(n.Run(pod, "sidecar", 1000), "4", 0)
 		n.Want(n.Run(pod, "app", 4000), "5-6,13-14", 0)
 
 		n.down()
-		kubelet.Set("late", podresources.Pod{"app": cpuset.New(1)})
+		kubelet.Set("late", podresources.Pod{"app": {DeviceNodes: cpuset.New(1)}})
 		n.DeletePod(pod)
 		late := n.App("late", 2000)
 		n.up()
@@ -183,7 +183,7 @@ func TestDevicesThatCameThroughDRA(t *testing.T) {
 		n.DeletePod(pod)
 
 		// A device plugin's card does not hide a device that only the spec shows.
-		kubelet.Set("train", podresources.Pod{"app": cpuset.New(1)})
+		kubelet.Set("train", podresources.Pod{"app": {DeviceNodes: cpuset.New(1)}})
 		gpu := func(c *api.Container) { c.CDIDevices = []*api.CDIDevice{{Name: "example.com/gpu=0000-4b-00-2"}} }
 		n.Want(n.Run(n.Pod("train", "", 16000), "app", 16000, gpu), "4-7,12-15,20-23,28-31", 0)
 	})
@@ -194,7 +194,7 @@ func TestAKubeletThatWasAwayIsAskedAgain(t *testing.T) {
 	kubelet := n.ServePodResources()
 	n.onOwnClock(t, func() {
 		n.up()
-		kubelet.Set("fwd", podresources.Pod{"app": cpuset.New(1)})
+		kubelet.Set("fwd", podresources.Pod{"app": {DeviceNodes: cpuset.New(1)}})
 		kubelet.Before(func(context.Context) error { return grpcstatus.Error(codes.Unavailable, "starting") })
 		pod := n.Pod("fwd", "", 2000, podMemory(2))
 		n.Finish(n.Run(pod, "init", 500))

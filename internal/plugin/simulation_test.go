@@ -186,7 +186,7 @@ func (w *world) startSandbox(p *workload) {
 		apps := podresources.Pod{}
 		for _, r := range p.roles {
 			if !r.init {
-				apps[r.name] = cpuset.Set{}
+				apps[r.name] = podresources.Container{}
 			}
 		}
 		w.kubelet.Set(p.name, apps)

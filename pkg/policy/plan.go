@@ -1,6 +1,10 @@
 package policy
 
-import "github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+import (
+	"slices"
+
+	"github.com/nri-cpupin/nri-cpupin/pkg/cpuset"
+)
 
 // newPicker sets out what c may take, and what it prefers.
 func (s *State) newPicker(p *Pod, c *Container, n needs, from source) *picker {
@@ -35,7 +39,31 @@ func (k *picker) find(p *Pod, c *Container, keep cpuset.Set) (cpuset.Set, bool) 
 	if cpus, ok := k.asBefore(p, c); ok && keep.IsZero() {
 		return cpus, true
 	}
+	if keep.IsZero() && slices.Contains(p.AppNames, c.Name) {
+		if cpus, ok := k.leavingRoom(p, c); ok {
+			return cpus, true
+		}
+	}
 	return k.inheriting(keep, k.inherited.Intersect(k.pool), p.budget() > 0 && !k.extra)
+}
+
+// leavingRoom places c with as few CPUs as it can on the NUMA nodes that later siblings
+// must have. Their sizes are unknown, so it spares each that has no room for the rest of the pod.
+func (k *picker) leavingRoom(p *Pod, c *Container) (cpuset.Set, bool) {
+	rest := p.budget() - p.countedBy(func(other *Container) bool { return other != c && !other.Stopped })
+	elsewhere := k.pool
+	for name, nodes := range p.AppsOnlyNodes {
+		if room := k.machine.onNodes(k.pool, nodes); p.named(name) == nil && room.Len() < rest {
+			elsewhere = elsewhere.Minus(room)
+		}
+	}
+	switch {
+	case elsewhere.Equal(k.pool) || elsewhere.IsZero():
+		return cpuset.Set{}, false
+	case elsewhere.Len() < k.count:
+		return k.best(k.count, k.pool, elsewhere)
+	}
+	return k.best(k.count, elsewhere, cpuset.Set{})
 }
 
 // asBefore returns the CPUs that c had in an earlier sandbox, if they are free and still suit it.

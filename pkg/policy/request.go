@@ -28,6 +28,8 @@ type Sandbox struct {
 	AppNames []string `json:"-"`
 	// DeviceNodes is the NUMA nodes of all their devices.
 	DeviceNodes cpuset.Set `json:"-"`
+	// AppsOnlyNodes has, by name, the OnlyNodes that some of them will come with.
+	AppsOnlyNodes map[string]cpuset.Set `json:"-"`
 	// Annotations need only hold the keys that start with AnnotationPrefix.
 	Annotations map[string]string `json:"-"`
 }

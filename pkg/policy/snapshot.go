@@ -38,7 +38,7 @@ func (snap Snapshot) WithoutPods() Snapshot {
 
 func (p *Pod) deepCopy() *Pod {
 	p = p.clone()
-	p.Annotations, p.AppNames = maps.Clone(p.Annotations), slices.Clone(p.AppNames)
+	p.Annotations, p.AppNames, p.AppsOnlyNodes = maps.Clone(p.Annotations), slices.Clone(p.AppNames), maps.Clone(p.AppsOnlyNodes)
 	for _, c := range p.Containers {
 		c.HugePages, c.Grown = maps.Clone(c.HugePages), slices.Clone(c.Grown)
 	}

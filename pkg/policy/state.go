@@ -177,7 +177,7 @@ func (s *State) edit(sandbox Sandbox) *Pod {
 		p = p.clone()
 		// The checkpoint keeps none of these.
 		p.Annotations, p.TasksSeen, p.AppNames, p.DeviceNodes = sandbox.Annotations, sandbox.TasksSeen, sandbox.AppNames, sandbox.DeviceNodes
-		p.Memory, p.Burstable, p.OptedIn = sandbox.Memory, sandbox.Burstable, p.OptedIn || sandbox.OptedIn
+		p.AppsOnlyNodes, p.Memory, p.Burstable, p.OptedIn = sandbox.AppsOnlyNodes, sandbox.Memory, sandbox.Burstable, p.OptedIn || sandbox.OptedIn
 		return p
 	}
 	s.arrivals++

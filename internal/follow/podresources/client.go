@@ -30,8 +30,11 @@ const (
 // Name is a pod's. The kubelet gives no UID.
 type Name struct{ Namespace, Name string }
 
-// Pod is the app containers and sidecars of a pod, each with the NUMA nodes of its devices.
-type Pod map[string]cpuset.Set
+// Pod is the app containers and sidecars of a pod, by name.
+type Pod map[string]Container
+
+// Container has the NUMA nodes of all a container's devices, and of those among them that are our driver's.
+type Container struct{ DeviceNodes, ClaimedNodes cpuset.Set }
 
 // Socket returns the kubelet's socket in its root directory.
 func Socket(kubeletDir string) string {
@@ -89,7 +92,8 @@ func podsOf(answer *kubeletapi.ListPodResourcesResponse, devices device.Locator)
 		}
 		pods[name] = Pod{}
 		for _, c := range listed.GetContainers() {
-			pods[name][c.GetName()] = deviceNodes(c).Union(claimedNodes(c, devices))
+			ours, others := draNodes(c, devices)
+			pods[name][c.GetName()] = Container{DeviceNodes: deviceNodes(c).Union(ours).Union(others), ClaimedNodes: ours}
 		}
 	}
 	return pods
@@ -107,13 +111,13 @@ func deviceNodes(c *kubeletapi.ContainerResources) cpuset.Set {
 	return cpuset.New(ids...)
 }
 
-// claimedNodes goes by names. Nothing else tells of a card that its driver moves into the pod's network, since it is in no container's spec.
-func claimedNodes(c *kubeletapi.ContainerResources, devices device.Locator) (nodes cpuset.Set) {
+// draNodes goes by names. Nothing else tells of a card that its driver moves into the pod's network, since it is in no container's spec.
+func draNodes(c *kubeletapi.ContainerResources, devices device.Locator) (ours, others cpuset.Set) {
 	var names []string
 	for _, claim := range c.GetDynamicResources() {
 		for _, resource := range claim.GetClaimResources() {
 			if id, ok := claims.NUMANode(resource.GetDeviceName()); ok && resource.GetDriverName() == claims.Driver {
-				nodes = nodes.Union(cpuset.New(id))
+				ours = ours.Union(cpuset.New(id))
 				continue
 			}
 			names = append(names, resource.GetDeviceName())
@@ -122,5 +126,5 @@ func claimedNodes(c *kubeletapi.ContainerResources, devices device.Locator) (nod
 			}
 		}
 	}
-	return nodes.Union(devices.NodesByName(names))
+	return ours, devices.NodesByName(names)
 }

@@ -96,7 +96,7 @@ func (p *PodResources) List(ctx context.Context, _ *kubeletapi.ListPodResourcesR
 		listed := &kubeletapi.PodResources{Namespace: "default", Name: name}
 		for _, container := range slices.Sorted(maps.Keys(pod)) {
 			topology := &kubeletapi.TopologyInfo{}
-			for id := range pod[container].All() {
+			for id := range pod[container].DeviceNodes.All() {
 				topology.Nodes = append(topology.Nodes, &kubeletapi.NUMANode{ID: int64(id)})
 			}
 			c := &kubeletapi.ContainerResources{Name: container, Devices: []*kubeletapi.ContainerDevices{{Topology: topology}}}
