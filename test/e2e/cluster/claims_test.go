@@ -20,6 +20,12 @@ const (
 // numaNode1 is where the policy puts nothing small by itself, since the resident has begun to fill node 0.
 var numaNode1 = cpuRange(8, 15)
 
+// Each selects by another attribute.
+var (
+	onNode0 = object{"cel": object{"expression": "device.attributes['dra.net'].numaNode == 0"}}
+	onNode1 = object{"cel": object{"expression": "device.attributes['resource.kubernetes.io'].numaNode == 1"}}
+)
+
 func TestClaims(t *testing.T) {
 	before := cpuset.use(t)
 	if before.of("resident/app").cpus&numaNode1 != 0 { // an earlier test has left it there
@@ -47,6 +53,14 @@ func TestClaims(t *testing.T) {
 		t.Cleanup(func() { onNode(t, "echo 1 >/sys/devices/system/cpu/cpu15/online") })
 		onNode(t, "echo 0 >/sys/devices/system/cpu/cpu15/online")
 		awaitOffer(t, room-2, 7)
+	})
+	awaitOffer(t, room, 8)
+	t.Run("sidecar", func(t *testing.T) {
+		full := guaranteed("full", fmt.Sprint(room))
+		full.init = []container{{name: "sidecar", cpu: "2", sidecar: true}}
+		create(t, withClaim(t, full, cpusRequest(room, onNode0)))
+		sidecar := cpuset.awaitPins(t, pins{"full/app": room, "full/sidecar": 2}).of("full/sidecar").cpus
+		check.OK(t, equal("its CPUs off the claimed node", sidecar&numaNode1, sidecar))
 	})
 	awaitOffer(t, room, 8)
 	awaitRest(t)
@@ -191,11 +205,9 @@ func testClaimThatFitsNoNUMANode(t *testing.T) {
 }
 
 func testClaimsLife(t *testing.T, room int) {
-	onNode1 := object{"cel": object{"expression": "device.attributes['resource.kubernetes.io'].numaNode == 1"}}
 	db := guaranteed("claimed", "2")
 	db.init = []container{{name: "init", cpu: "2", claim: "devices", script: "true"}, {name: "proxy", cpu: "100m", limit: "2", sidecar: true}}
 	// Its claim leaves node 0 too little for the next, which must not matter.
-	onNode0 := object{"cel": object{"expression": "device.attributes['dra.net'].numaNode == 0"}}
 	create(t, withClaim(t, guaranteed("greedy", "2"), cpusRequest(1, onNode0)))
 	awaitPod(t, "greedy", func(p podInfo) error {
 		return contains("why it waits", p.first().State.Waiting.Message, "it requests 2 CPUs, and claim greedy-devices-")
