@@ -159,7 +159,7 @@ func (e *Engine) Start(ctx context.Context, pod node.Pod, c node.Container) erro
 				known = sb.Container(c.ID)
 			}
 		}
-		if known != nil && known.Phase == node.Created {
+		if known != nil && known.Phase <= node.Starting { // it may have been noticed before its spec was applied
 			known.SpecCPUs = c.SpecCPUs
 			o.pods.Advance(pod.ID, c.ID, node.Starting)
 		}

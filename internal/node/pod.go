@@ -84,6 +84,8 @@ type Container struct {
 
 	// JustListed is set from a synchronisation until the policy has been told of it.
 	JustListed bool
+	// MayStartUnseen is set if a synchronisation has listed it as created. CRI-O does not hold a start back while a plugin registers.
+	MayStartUnseen bool
 
 	Phase Phase
 	Seen  Sighting

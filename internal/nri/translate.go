@@ -155,6 +155,7 @@ func (h *Handler) inventory(sandboxes []*api.PodSandbox, containers []*api.Conta
 		pod := byID[ctr.GetPodSandboxId()]
 		c := h.containerOf(pod, ctr)
 		c.Phase, c.DeviceNodes, c.JustListed = phaseOf(ctr), deviceNodes[c.ID], true
+		c.MayStartUnseen = c.Phase == node.Created
 		pod.Containers = slices.DeleteFunc(pod.Containers, func(old node.Container) bool { return old.Name == c.Name })
 		pod.Containers = append(pod.Containers, c)
 	}

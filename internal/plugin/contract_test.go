@@ -394,3 +394,35 @@ func TestStartMissedWhileRegistering(t *testing.T) {
 	n.pass(time.Second)
 	n.Want(c, "1,5", 0)
 }
+
+// runc joins the cgroup, forks twice, and only then applies the spec. The kernel can pass over a task that
+// forks during a write of its cpuset, and runc's own write of the same CPUs then changes nothing.
+func TestACgroupIsLeftAloneWhileTheOCIRuntimeSetsItUp(t *testing.T) {
+	n := serving(t, withV2)
+	c, err := n.Create(n.Pod("db", "", 2000), "app", 2000)
+	n.Must(err)
+	n.Kernel.Make(c.Linux.CgroupsPath)
+	n.Kernel.SetPopulated(c.Linux.CgroupsPath, true)
+	n.pass(2 * time.Second)
+	if cpus := n.Cgroup(c.Linux.CgroupsPath, "cpuset.cpus"); cpus != "" {
+		t.Errorf("CPUs %s were written before its start", cpus)
+	}
+}
+
+func TestAStartThatWasTakenForMissedIsStillChecked(t *testing.T) {
+	n := serving(t, withCgroups)
+	web, err := n.Create(n.Pod("web", "burstable", 1000), "app", 1000)
+	n.Must(err)
+	n.down()
+	n.up()
+	n.MakeCgroup(web)
+	n.pass(time.Second)
+	n.App("db", 2000)
+	n.SetCgroup(web.Linux.CgroupsPath, "cpuset.cpus", "0-7") // the OCI runtime gets to the spec that it began with
+	var first string
+	n.FirstInstruction = func(c *nritest.Container) { first, _ = n.Has(c) }
+	n.Start(web)
+	if first != "0,2-4,6-7" {
+		t.Errorf("it started on CPUs %q", first)
+	}
+}

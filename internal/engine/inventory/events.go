@@ -63,7 +63,7 @@ func (v *Inventory) Superseded(pod *node.Pod, name string) bool {
 // Advance moves a container on to Starting or Running. After each its cgroup is read again, since an update can be lost until it runs.
 func (v *Inventory) Advance(sandboxID, id string, to node.Phase) {
 	sb, c := v.EditContainer(sandboxID, id)
-	if c == nil || c.Phase >= to {
+	if c == nil || c.Phase > to {
 		return
 	}
 	created := c.Phase == node.Created

@@ -63,20 +63,19 @@ func (v *Inventory) pauseCgroup(sb *Sandbox) string {
 	return ""
 }
 
-// NoticeStarts detects the starts that were missed while we were registering.
+// NoticeStarts detects the starts that were missed while we were registering. It leaves other containers to their event:
+// a cgroup has tasks while the OCI runtime still forks in it, and the kernel can pass over a child if its cpuset is written then.
 func (v *Inventory) NoticeStarts() {
-	for _, sb := range v.Select(&v.created, hasCreated) {
+	for _, sb := range v.Select(&v.created, func(sb *Sandbox) bool { return slices.ContainsFunc(sb.Containers, mayHaveStarted) }) {
 		for c := range sb.Live {
-			if c.Phase == node.Created && v.tree.Occupied(c.Cgroup) {
+			if mayHaveStarted(*c) && v.tree.Occupied(c.Cgroup) {
 				v.Advance(sb.ID, c.ID, node.Starting)
 			}
 		}
 	}
 }
 
-func hasCreated(sb *Sandbox) bool {
-	return slices.ContainsFunc(sb.Containers, func(c node.Container) bool { return c.Phase == node.Created })
-}
+func mayHaveStarted(c node.Container) bool { return c.Phase == node.Created && c.MayStartUnseen }
 
 // NoticeStops detects an exit whose Stop is late or lost.
 func (v *Inventory) NoticeStops(sb *Sandbox) {
