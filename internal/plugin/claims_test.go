@@ -191,6 +191,26 @@ func TestASidecarLeavesItsAppsClaimTheRoom(t *testing.T) {
 	}
 }
 
+func TestASidecarThatLeavesRoomKeepsToWholeCores(t *testing.T) {
+	n := newRig(t, "2x4x2", withV2)
+	kubelet := n.ServePodResources()
+	n.onOwnClock(t, func() {
+		n.SetOnline("0-5,8-13")
+		n.up()
+		var others []*nritest.Container
+		for _, name := range []string{"a", "b", "c", "d"} {
+			others = append(others, n.Run(n.Pod(name, "", 1000), "app", 1000, claimOnNode1(name, 1)))
+		}
+		n.DeletePod(others[0].Pod) // which leaves one thread of each core
+		n.DeletePod(others[2].Pod)
+		kubelet.Set("db", podresources.Pod{"sidecar": {}, "app": {}})
+		kubelet.Claim("db/app", claims.Driver, claims.Device(0))
+		pod := n.Pod("db", "", 7000, podMemory(2), annotate("nri-cpupin.io/smt.sidecar", "whole-cores"))
+		n.Want(n.Run(pod, "sidecar", 4000), "1-2,9-10", 0)
+		n.Want(n.Run(pod, "app", 3000, withClaim(claims.Claim{Name: "db-cpus", CPUs: 3})), "3,8,11", 0)
+	})
+}
+
 func TestClaimThatStartedWhileThePluginWasDown(t *testing.T) {
 	n := newRig(t, "2x4x2", withV2)
 	n.Serve()

@@ -57,8 +57,14 @@ func (k *picker) leavingRoom(p *Pod, c *Container) (cpuset.Set, bool) {
 			elsewhere = elsewhere.Minus(room)
 		}
 	}
+	if elsewhere.Equal(k.pool) {
+		return cpuset.Set{}, false
+	}
+	if k.wholeCores {
+		elsewhere = k.machine.wholeCores(elsewhere)
+	}
 	switch {
-	case elsewhere.Equal(k.pool) || elsewhere.IsZero():
+	case elsewhere.IsZero():
 		return cpuset.Set{}, false
 	case elsewhere.Len() < k.count:
 		return k.best(k.count, k.pool, elsewhere)
