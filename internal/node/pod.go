@@ -86,6 +86,8 @@ type Container struct {
 	JustListed bool
 	// MayStartUnseen is set if a synchronisation has listed it as created. CRI-O does not hold a start back while a plugin registers.
 	MayStartUnseen bool
+	// TasksSince is when its cgroup was first found to have tasks, if that was before its start was reported.
+	TasksSince time.Time
 
 	Phase Phase
 	Seen  Sighting

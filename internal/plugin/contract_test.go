@@ -403,6 +403,7 @@ func TestACgroupIsLeftAloneWhileTheOCIRuntimeSetsItUp(t *testing.T) {
 	n.Must(err)
 	n.Kernel.Make(c.Linux.CgroupsPath)
 	n.Kernel.SetPopulated(c.Linux.CgroupsPath, true)
+	n.pass(time.Second)
 	n.pass(2 * time.Second)
 	if cpus := n.Cgroup(c.Linux.CgroupsPath, "cpuset.cpus"); cpus != "" {
 		t.Errorf("CPUs %s were written before its start", cpus)
@@ -425,4 +426,16 @@ func TestAStartThatWasTakenForMissedIsStillChecked(t *testing.T) {
 	if first != "0,2-4,6-7" {
 		t.Errorf("it started on CPUs %q", first)
 	}
+}
+
+// CRI-O reports the create of a container that it restores from a CRIU checkpoint, and no start.
+func TestStartOfARestoredContainer(t *testing.T) {
+	n := serving(t, crio, withCgroups)
+	web, err := n.Create(n.Pod("web", "burstable", 1000), "app", 1000)
+	n.Must(err)
+	n.MakeCgroup(web)
+	n.pass(time.Second)
+	n.pass(3 * time.Second)
+	n.App("db", 2000)
+	n.Want(web, "0,2-4,6-7", 1000)
 }

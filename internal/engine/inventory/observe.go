@@ -63,19 +63,27 @@ func (v *Inventory) pauseCgroup(sb *Sandbox) string {
 	return ""
 }
 
-// NoticeStarts detects the starts that were missed while we were registering. It leaves other containers to their event:
-// a cgroup has tasks while the OCI runtime still forks in it, and the kernel can pass over a child if its cpuset is written then.
+// setUpTime is how long the OCI runtime is left alone with a new cgroup. It forks there, and the kernel can pass over a child if the cpuset is written then.
+const setUpTime = 3 * time.Second
+
+// NoticeStarts detects the starts that were missed while we were registering, and those that CRI-O never reports: of containers that it restores.
 func (v *Inventory) NoticeStarts() {
-	for _, sb := range v.Select(&v.created, func(sb *Sandbox) bool { return slices.ContainsFunc(sb.Containers, mayHaveStarted) }) {
+	for _, sb := range v.Select(&v.created, hasCreated) {
 		for c := range sb.Live {
-			if mayHaveStarted(*c) && v.tree.Occupied(c.Cgroup) {
+			switch {
+			case c.Phase != node.Created || !v.tree.Occupied(c.Cgroup):
+			case c.MayStartUnseen || !c.TasksSince.IsZero() && v.now().Sub(c.TasksSince) >= setUpTime:
 				v.Advance(sb.ID, c.ID, node.Starting)
+			case c.TasksSince.IsZero():
+				v.Edit(sb.ID).Container(c.ID).TasksSince = v.now()
 			}
 		}
 	}
 }
 
-func mayHaveStarted(c node.Container) bool { return c.Phase == node.Created && c.MayStartUnseen }
+func hasCreated(sb *Sandbox) bool {
+	return slices.ContainsFunc(sb.Containers, func(c node.Container) bool { return c.Phase == node.Created })
+}
 
 // NoticeStops detects an exit whose Stop is late or lost.
 func (v *Inventory) NoticeStops(sb *Sandbox) {
